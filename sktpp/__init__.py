@@ -1,0 +1,51 @@
+"""scikit-learn estimators for event logs and irregular time series."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sktpp.history import make_x, make_xy
+
+if TYPE_CHECKING:
+    from sktpp.base import NextEventClassifier, WaitingTimeRegressor, unwrap
+    from sktpp.baselines import LastValueRegressor, MarkovRenewalEstimator, PoissonEstimator
+    from sktpp.hawkes import HawkesExpEstimator, HawkesGaussianEstimator
+    from sktpp.model_selection import SequenceKFold, TemporalSplit
+    from sktpp.neural import THPEstimator, VNTPPClassifier, VNTPPEstimator
+    from sktpp.preprocessing import IrregularResampler, IsolationForestFilter
+    from sktpp.series import AttentionLSTMRegressor
+
+__version__ = "0.1.0"
+
+# Each name is imported on first use, so that nobody waits for torch or numba without need.
+_HOMES = {
+    "AttentionLSTMRegressor": "series",
+    "HawkesExpEstimator": "hawkes",
+    "HawkesGaussianEstimator": "hawkes",
+    "IrregularResampler": "preprocessing",
+    "IsolationForestFilter": "preprocessing",
+    "LastValueRegressor": "baselines",
+    "MarkovRenewalEstimator": "baselines",
+    "NextEventClassifier": "base",
+    "PoissonEstimator": "baselines",
+    "SequenceKFold": "model_selection",
+    "THPEstimator": "neural",
+    "TemporalSplit": "model_selection",
+    "VNTPPClassifier": "neural",
+    "VNTPPEstimator": "neural",
+    "WaitingTimeRegressor": "base",
+    "unwrap": "base",
+}
+
+__all__ = ["make_x", "make_xy", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("sktpp.datasets")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sktpp' has no attribute {name!r}")
+    return getattr(import_module(f"sktpp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, "datasets"})

@@ -1,0 +1,278 @@
+"""`make_xy` and `make_x`: from a log to a table with one row per prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sktpp.history.array import HistoryArray
+from sktpp.history.columns import as_tuple, preview
+from sktpp.history.cutting import event_rows, live_rows, series_rows
+from sktpp.history.log import Log, read_log
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array, take_or
+from sktpp.history.store import Schema, Target
+from sktpp.history.table import RESERVED
+from sktpp.parameters import one_of
+
+
+def make_xy(
+    records: pd.DataFrame,
+    *,
+    time: Hashable,
+    sequence: Hashable | None = None,
+    event: Hashable | None = None,
+    values: Any = None,
+    static: Any = None,
+    target: Target | None = None,
+    start: Any = None,
+    end: Any = None,
+    terminal: Any = None,
+    cutoffs: Any = None,
+    horizon: Any = None,
+    unit: Any = None,
+) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
+    """Turn a log into `X, y`, with one row per prediction.
+
+    Parameters
+    ----------
+    records : DataFrame
+        One record a row, in any order. Equal times keep their order. It is never changed.
+    time : column
+        Numbers, dates, durations, or text dates that start with the year.
+    sequence : column, optional
+        The case, customer or patient. Without it the records form one sequence, with id 0.
+    event : column, optional
+        The event type. Without it all events are of type 0.
+    values : column or list of columns, optional
+        Numbers: what a series measures, or else marks of the events, which are inputs only.
+    static : column or list of columns, optional
+        Covariates, copied to `X` as last known at each row's cutoff.
+    target : {"event", "gap", "values"}, optional
+        Whether `y` is the next type, the wait from the cutoff, or the next record's values.
+        The default is "values" given `values` and no `event`, and otherwise "event".
+    start : time or column, optional
+        When watching began. Earlier records are history only. Without it, a sequence's first
+        record is given, not predicted.
+    end : time, column or "last", optional
+        When watching stopped. Later records are left out, and each open event sequence gets
+        a last, censored row. "last" says that each sequence was cut at its last record.
+        Several event sequences need it, unless all are finished.
+    terminal : list of event types, optional
+        Types that finish a sequence.
+    cutoffs : list of times, optional
+        Times at which every open sequence gets a row, as `TemporalSplit` needs.
+    horizon : number, duration or list of them, optional
+        For a series: each gives a row whose target is the first record at least that far
+        ahead. Without it the target is the next record.
+    unit : duration, default="1D"
+        Unit of waits and rates on a clock of dates or durations.
+
+    Returns
+    -------
+    X : DataFrame
+        The columns `history`, `sequence`, `cutoff`, for a series `horizon` (the true distance
+        to the target), and the static ones. Ordered by sequence, then time.
+    y : Series, or DataFrame for a series
+        Missing on censored rows.
+
+    Examples
+    --------
+    >>> log = pd.DataFrame({"when": [1, 2, 4], "what": ["a", "b", "a"]})
+    >>> X, y = make_xy(log, time="when", event="what", start=0, end=5)
+    >>> X["cutoff"].tolist(), y.tolist()
+    ([0, 1, 2, 4], ['a', 'b', 'a', nan])
+    """
+    schema = _make_schema(time, sequence, event, values, target, terminal, horizon)
+    cut_at_last = isinstance(end, str) and end == "last"
+    log = read_log(
+        records,
+        schema,
+        static=_read_static(static),
+        start=start,
+        end=None if cut_at_last else end,
+        end_name="end",
+        cutoffs=cutoffs,
+        unit=unit,
+    )
+    _check_watch(log, end_is_given=end is not None)
+    if log.store.is_series:
+        rows = series_rows(log, None if horizon is None else _read_horizons(log, horizon))
+        distance = log.store.clock.between(rows.cutoff, rows.until)
+    else:
+        rows, distance = event_rows(log), None
+    if not len(rows):
+        raise ValueError(
+            "The table would be empty: no record is left to predict. A sequence's first record "
+            "is only given unless you pass start, records after end are left out, and a series "
+            "needs a record at least horizon ahead."
+        )
+    return _make_table(log, rows, distance), _make_target(rows)
+
+
+def make_x(
+    records: pd.DataFrame,
+    *,
+    time: Hashable,
+    sequence: Hashable | None = None,
+    event: Hashable | None = None,
+    values: Any = None,
+    static: Any = None,
+    target: Target | None = None,
+    start: Any = None,
+    terminal: Any = None,
+    unit: Any = None,
+    as_of: Any = None,
+    horizon: Any = None,
+) -> pd.DataFrame:
+    """Make a table for live prediction: one row per open sequence, and per horizon.
+
+    Parameters
+    ----------
+    records, time, sequence, event, values, static, target, start, terminal, unit
+        As in `make_xy`.
+    as_of : time or column, optional
+        The moment of prediction. Rows know the records up to it, and the silence since.
+        The default is each sequence's last record.
+    horizon : number, duration or list of them
+        How long after the cutoff a series' values are wanted. A series needs it.
+
+    Returns
+    -------
+    X : DataFrame
+        As from `make_xy`, but without outcomes.
+    """
+    schema = _make_schema(time, sequence, event, values, target, terminal, horizon)
+    if schema.target == "values" and horizon is None:
+        raise ValueError(
+            "A series needs horizon: say how far ahead to predict, such as horizon=1. "
+            "If the values are marks of events, pass target='event'."
+        )
+    log = read_log(
+        records,
+        schema,
+        static=_read_static(static),
+        start=start,
+        end=as_of,
+        end_name="as_of",
+        cutoffs=None,
+        unit=unit,
+    )
+    rows = live_rows(log)
+    if horizon is None:
+        return _make_table(log, rows, None)
+    horizons = _read_horizons(log, horizon)
+    rows = rows[np.repeat(np.arange(len(rows)), len(horizons))]
+    return _make_table(log, rows, np.resize(horizons, len(rows)))
+
+
+def _make_schema(
+    time: Hashable,
+    sequence: Hashable | None,
+    event: Hashable | None,
+    values: Any,
+    target: Target | None,
+    terminal: Any,
+    horizon: Any,
+) -> Schema:
+    names = as_tuple(values)
+    if target is None:
+        target = "values" if names and event is None else "event"
+    one_of("event", "gap", "values").check("target", target)
+    if len(set(names)) < len(names):
+        raise ValueError(f"Got values={list(names)}, which repeats a column. Name each once.")
+    if target == "values" and not names:
+        raise ValueError("Got target='values' but no values. Name the columns in values=[...].")
+    if target != "values" and horizon is not None:
+        raise ValueError(
+            f"Got horizon={horizon!r} with target={target!r}, but only a series has a horizon. "
+            "Leave it out, or pass values=[...] with target='values'."
+        )
+    if isinstance(terminal, bool) or (as_tuple(terminal) and event is None):
+        raise ValueError(
+            f"Got terminal={terminal!r}. Pass a list of the event types that finish a sequence, "
+            "and name their column in event."
+        )
+    return Schema(time, sequence, event, names, target, as_tuple(terminal))
+
+
+def _read_static(static: Any) -> tuple[Hashable, ...]:
+    names = as_tuple(static)
+    for name in names:
+        if name in RESERVED:
+            raise ValueError(
+                f"The static column {name!r} has the name of one of the table's own columns "
+                f"({', '.join(RESERVED)}). Rename it."
+            )
+    return names
+
+
+def _read_horizons(log: Log, horizon: Any) -> Array:
+    horizons = log.store.clock.to_waits(horizon, "horizon")
+    if not len(horizons) or not np.all((horizons > 0) & np.isfinite(horizons)):
+        raise ValueError(f"Got horizon={horizon!r}, but each must be positive and finite.")
+    return horizons
+
+
+def _check_watch(log: Log, end_is_given: bool) -> None:
+    """Check that the user has said how watching stopped, and that it makes sense."""
+    store, terminal = log.store, log.store.schema.terminal
+    if terminal and not store.vocabulary.isin(terminal).any():
+        raise ValueError(
+            f"Got terminal={list(terminal)}, but column {store.schema.event!r} has no such type. "
+            f"Choose from {preview(store.vocabulary, 20)}, or leave terminal out."
+        )
+    if not (end_is_given or store.is_series or len(store.ids) == 1 or log.finished.all()):
+        raise ValueError(
+            f"The log has {len(store.ids)} event sequences, so say how watching them stopped; "
+            "leaving out the final silences would overstate every rate. Pass end=<a time> if all "
+            "were watched until then, end=<a column> if each has its own end, end='last' if each "
+            "was cut at its last record, or terminal=[<types>] if each ran to a finishing event."
+        )
+    if log.start is not None and log.end is not None and np.any(log.end < log.start):
+        wrong = np.flatnonzero(log.end < log.start)
+        first, last = store.clock.to_times(np.array([log.start[wrong[0]], log.end[wrong[0]]]))
+        raise ValueError(
+            f"end={last} is before start={first}, in sequences {preview(store.ids[wrong])}. "
+            "Pass a later end or an earlier start, or leave out sequences that start later."
+        )
+
+
+def _make_table(log: Log, rows: Rows, horizon: Array | None) -> pd.DataFrame:
+    columns: dict[Hashable, Any] = {
+        "history": HistoryArray(rows),
+        "sequence": _take_labels(log.store.ids, rows.sequence),
+        "cutoff": log.store.clock.to_times(rows.cutoff.copy()).array,
+    }
+    if horizon is not None:
+        columns["horizon"] = horizon
+    if log.static:
+        columns.update(log.static_at(rows.latest))
+    return pd.DataFrame(columns, copy=False)
+
+
+def _make_target(rows: Rows) -> pd.Series | pd.DataFrame:
+    store = rows.store
+    if store.is_series:
+        return pd.DataFrame(store.values[rows.outcome], columns=list(store.schema.values))
+    if store.schema.target == "gap":
+        gaps = store.clock.between(rows.cutoff, rows.until)
+        gaps[rows.outcome < 0] = np.nan
+        return pd.Series(gaps, name="gap", copy=False)
+    types = _take_labels(store.vocabulary, take_or(store.types, rows.outcome, -1))
+    return pd.Series(types, name=store.schema.event, copy=False)
+
+
+def _take_labels(labels: pd.Index, codes: Array) -> Any:
+    """Look codes up in their own dtype. With -1 for missing, integers turn nullable."""
+    has_missing = codes.min(initial=0) < 0
+    if not isinstance(labels.dtype, np.dtype):
+        return labels.array.take(codes, allow_fill=has_missing)
+    if has_missing and labels.dtype.kind in "iu":
+        return pd.arrays.IntegerArray(take_or(labels.to_numpy(), codes, 0), codes < 0)
+    if has_missing and labels.dtype.kind == "b":
+        return pd.arrays.BooleanArray(take_or(labels.to_numpy(), codes, False), codes < 0)
+    return pd.api.extensions.take(labels.to_numpy(), codes, allow_fill=has_missing)

@@ -1,0 +1,209 @@
+"""The user's clock: reading times, and moving between them, ticks and waits."""
+
+from __future__ import annotations
+
+import datetime
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_list_like
+
+from sktpp.history.runs import Array
+
+_FINENESS = ("s", "ms", "us", "ns")
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+_DAY = pd.Timedelta(days=1)
+
+
+def read_times(values: Any, name: str) -> pd.Index:
+    """Read a column, a list or one time as int64, float64, datetime or timedelta values.
+
+    Missing times stay missing. `name` says in errors where the values came from.
+    """
+    times = pd.Index(values if is_list_like(values) else [values], copy=False)
+    if isinstance(times.dtype, pd.CategoricalDtype):
+        times = pd.Index(np.asarray(times))
+    kind = infer_dtype(times, skipna=True)
+    if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return times
+    if kind == "period":
+        return pd.PeriodIndex(times).to_timestamp()
+    if kind in ("timedelta", "timedelta64"):
+        return pd.TimedeltaIndex(times.to_numpy())
+    if kind == "integer" and not times.hasnans:
+        return times.astype(np.int64, copy=False)
+    if kind in _NUMBERS:
+        numbers = times.to_numpy(np.float64, na_value=np.nan)
+        if np.isinf(numbers).any():
+            raise ValueError(
+                f"{name} holds the infinite time {numbers[np.isinf(numbers)][0]}. "
+                "Replace it with a finite time, or drop the record."
+            )
+        return pd.Index(numbers, copy=False)
+    return _read_dates(times, name, kind)
+
+
+def _read_dates(times: pd.Index, name: str, kind: str) -> pd.Index:
+    """Read date objects, and text only where the year comes first and so nothing is guessed."""
+    fix = (
+        "Parse dates with pd.to_datetime(..., format=...), which settles day-first or "
+        "month-first, or numbers with pd.to_numeric."
+    )
+    if kind not in ("date", "datetime", "datetime64"):
+        present = times.dropna()
+        unclear = present[~present.astype(str).str.match(r"\s*\d{4}[-/]\d\d")]
+        if len(unclear):
+            raise ValueError(f"{name} holds {unclear[0]!r} where a time should be. {fix}")
+    try:
+        return pd.DatetimeIndex(pd.to_datetime(times, format="ISO8601"))
+    except (ValueError, TypeError) as error:
+        cause = str(error).split(". You might")[0].rstrip(".")
+        raise ValueError(f"{name} cannot be read as times: {cause}. {fix}") from error
+
+
+def read_duration(value: Any, name: str) -> pd.Timedelta:
+    """Read a pandas duration. A bare number is refused, since pandas takes it for nanoseconds."""
+    problem = ValueError(
+        f"Got {name}={value!r}, which is not a fixed duration. Write it as '1h', '30min' or '7D'."
+    )
+    if isinstance(value, str) and any(map(str.isalpha, value)):
+        value = value if any(map(str.isdigit, value)) else f"1{value}"
+    elif not isinstance(value, datetime.timedelta | np.timedelta64 | pd.DateOffset):
+        raise problem
+    try:
+        return pd.Timedelta(value)
+    except ValueError as error:
+        raise problem from error
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How a table tells time.
+
+    A *tick* is a time as stored: int64, or float64 on a fractional numeric clock. A *wait* is
+    a float64 difference of ticks, in `unit`.
+
+    Attributes
+    ----------
+    dtype : dtype
+        Type of the user's times.
+    unit : Timedelta or None
+        Unit of waits; None on a numeric clock, which keeps its own.
+    """
+
+    dtype: Any
+    unit: pd.Timedelta | None
+
+    @classmethod
+    def of(cls, times: pd.Index, unit: Any = None) -> Clock:
+        """Return the clock of `times`, as `read_times` gives them."""
+        if times.dtype.kind in "if":
+            if unit is not None:
+                raise ValueError(
+                    f"Got unit={unit!r}, but the times are plain numbers, which keep their own "
+                    "unit. Leave unit out, or convert them with pd.to_datetime(..., unit=...)."
+                )
+            return cls(times.dtype, None)
+        length = _DAY if unit is None else read_duration(unit, "unit")
+        if not length > pd.Timedelta(0):
+            raise ValueError(f"Got unit={unit!r}, but unit must be a positive duration.")
+        return cls(times.dtype, length)
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether times are dates, and so have a place in the calendar."""
+        return self.dtype.kind == "M"
+
+    @cached_property
+    def ticks_per_unit(self) -> float:
+        """Number of ticks in one unit."""
+        if self.unit is None:
+            return 1.0
+        return float(self.unit / np.timedelta64(1, self._fineness))
+
+    @property
+    def _fineness(self) -> Any:
+        return np.datetime_data(self.dtype.base)[0]
+
+    def _with_fineness(self, fineness: str) -> Clock:
+        return replace(self, dtype=pd.Index([], dtype=self.dtype).as_unit(fineness).dtype)
+
+    def holding(self, times: pd.Index, name: str) -> Clock:
+        """Return this clock, made finer if that is needed to hold `times` exactly."""
+        if times.dtype == self.dtype or times.isna().all():
+            return self
+        if _describe(times.dtype) != _describe(self.dtype):
+            raise ValueError(
+                f"{name} is {times.dropna()[0]}, {_describe(times.dtype)}, but each record's time "
+                f"is {_describe(self.dtype)} ({self.dtype}). Give both in the same form: "
+                "pd.to_datetime makes dates, and tz_localize adds or removes a time zone."
+            )
+        present = times.dropna()
+        if self.unit is None:
+            whole = self.dtype.kind == "i" and not np.any(present.to_numpy() % 1)
+            return self if whole else Clock(np.dtype(np.float64), None)
+        is_finer = _FINENESS.index(times.unit) > _FINENESS.index(self._fineness)
+        if is_finer and (present.as_unit(self._fineness) != present).any():
+            return self._with_fineness(times.unit)
+        return self
+
+    def to_ticks(self, times: pd.Index) -> Array:
+        """Convert times that this clock holds, none missing, to ticks. May share their memory."""
+        if self.unit is None or not len(times):
+            return np.asarray(times, self.dtype if self.unit is None else np.int64)
+        return (times if times.dtype == self.dtype else times.as_unit(self._fineness)).asi8
+
+    def to_times(self, ticks: Array) -> pd.Index:
+        """Convert ticks to times as the user keeps them. May share their memory."""
+        times = pd.Index(ticks.view(self.dtype.base), copy=False)
+        zone = getattr(self.dtype, "tz", None)
+        return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
+
+    def between(self, earlier: Array, later: Array) -> Array:
+        """Return the waits between ticks."""
+        return (later - earlier) / self.ticks_per_unit
+
+    def after(self, ticks: Array, waits: Array) -> pd.Index:
+        """Return the times `waits` after `ticks`; a date too far off to write is NaT."""
+        if self.unit is None:
+            return pd.Index(ticks + waits)
+        clock = self if self._fineness == "ns" else self._with_fineness("us")
+        start = clock.to_ticks(self.to_times(ticks))
+        steps = np.rint(waits * clock.ticks_per_unit)
+        fits = np.maximum(start, 0) + steps < 9.2e18
+        later = start + np.where(fits, steps, 0).astype(np.int64)
+        return clock.to_times(np.where(fits, later, pd.NaT.value))
+
+    def to_waits(self, values: Any, name: str) -> Array:
+        """Read numbers in the unit, or pandas durations, as a vector of waits."""
+        if np.ndim(values) > 1:
+            raise ValueError(f"{name} has shape {np.shape(values)}. Pass one wait or a flat list.")
+        items = pd.Index(values if is_list_like(values) else [values])
+        if infer_dtype(items) in _NUMBERS:
+            waits = items.to_numpy(np.float64, na_value=np.nan)
+        elif self.unit is None:
+            raise ValueError(
+                f"Got {name}={items[0]!r}, but the table's times are plain numbers. "
+                f"Give {name} as numbers in the same unit."
+            )
+        else:
+            if not isinstance(items, pd.TimedeltaIndex):
+                items = pd.TimedeltaIndex([read_duration(item, name) for item in items])
+            waits = np.asarray(items / self.unit, np.float64)
+        if not np.all(waits >= 0):
+            raise ValueError(f"{name} holds {waits[~(waits >= 0)][0]}, but must be at least 0.")
+        return waits
+
+    def wall_days(self, ticks: Array) -> Array:
+        """Return dates as days since 1970-01-01, a Thursday, on the local wall clock."""
+        wall = self.to_times(ticks).tz_localize(None).asi8
+        return wall / (_DAY / np.timedelta64(1, self._fineness))
+
+
+def _describe(dtype: Any) -> str:
+    if dtype.kind == "M":
+        return "a date with a time zone" if hasattr(dtype, "tz") else "a date without a time zone"
+    return "a duration" if dtype.kind == "m" else "a number"

@@ -1,0 +1,95 @@
+"""Cutting a log into rows: one per wait, per reading to forecast, or per open sequence."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from sktpp.history.log import Log
+from sktpp.history.rows import CENSORED, UNKNOWN, Rows
+from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs, take_or
+
+
+def event_rows(log: Log) -> Rows:
+    """Make a row for each record to predict, and one for each open sequence's final silence."""
+    store = log.store
+    heads, tails = store.offsets[:-1], store.offsets[1:]
+    if log.start is None:
+        begun, known = tails > heads, np.minimum(heads + 1, tails)
+    else:
+        begun, known = np.ones(len(heads), bool), _count_before(log, log.start)
+    silent = begun & ~log.finished & (log.end is not None)
+    counts = tails - known + silent
+    offsets = run_offsets(counts)
+
+    stop = run_ranges(known, counts, np.int32)
+    cutoff, until = take_or(store.times, stop - 1, 0), take_or(store.times, stop, 0)
+    outcome = stop.copy()
+    if log.start is not None:
+        cutoff[offsets[:-1][counts > 0]] = log.start[counts > 0]
+    if log.end is not None:
+        last = offsets[1:][silent] - 1
+        outcome[last], until[last] = CENSORED, log.end[silent]
+    sequence = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    rows = Rows.build(store, sequence, stop, cutoff, outcome, until)
+    return _split_at_cutoffs(rows) if len(store.cutoffs) else rows
+
+
+def _count_before(log: Log, ticks: Array) -> Array:
+    """Return the position of each sequence's first record at or after its tick."""
+    store = log.store
+    if np.array_equal(store.starts, ticks):
+        return store.offsets[:-1]
+    return search_runs(store.times, store.offsets[:-1], store.offsets[1:], ticks)
+
+
+def _split_at_cutoffs(rows: Rows) -> Rows:
+    """Turn each wait that spans a cutoff into a censored row and a row that resumes."""
+    grid = rows.store.cutoffs
+    low = np.searchsorted(grid, rows.cutoff, side="right")
+    # An event at a cutoff is known there, and starts a row of its own.
+    high = np.where(
+        rows.outcome == CENSORED,
+        np.searchsorted(grid, rows.until, side="right"),
+        np.searchsorted(grid, rows.until, side="left"),
+    )
+    splits = np.maximum(high - low, 0)
+    pieces = rows[np.repeat(np.arange(len(rows)), splits + 1)]
+    ends = run_ranges(run_offsets(splits + 1)[:-1], splits)
+    pieces.until[ends] = pieces.cutoff[ends + 1] = grid[run_ranges(low, splits)]
+    pieces.outcome[ends] = CENSORED
+    return pieces
+
+
+def series_rows(log: Log, horizons: Array | None) -> Rows:
+    """Make a row for each moment of prediction and each horizon that a record answers."""
+    rows = event_rows(replace(log, end=None))
+    if horizons is None:
+        outcome = rows.stop.astype(np.int64)
+    else:
+        rows = rows[np.repeat(np.arange(len(rows)), len(horizons))]
+        steps = np.resize(horizons * rows.store.clock.ticks_per_unit, len(rows))
+        if rows.cutoff.dtype.kind == "f":  # 0.1 + 0.2 must find the record at 0.3.
+            targets = rows.cutoff + steps
+            targets -= 4 * np.spacing(np.maximum(abs(targets), abs(rows.cutoff))) + 1e-9 * steps
+        else:
+            targets = rows.cutoff + np.ceil(steps * (1 - 1e-15)).astype(np.int64)
+        tails = rows.store.offsets[rows.sequence + 1]
+        outcome = search_runs(rows.store.times, rows.stop, tails, targets)
+        rows, outcome = rows[outcome < tails], outcome[outcome < tails]
+    return replace(rows, outcome=outcome.astype(np.int32), until=rows.store.times[outcome])
+
+
+def live_rows(log: Log) -> Rows:
+    """Make a row for each open sequence, at the log's end or else at its last record."""
+    store = log.store
+    heads, tails = store.offsets[:-1], store.offsets[1:]
+    cutoff = log.end
+    if cutoff is None:
+        cutoff = store.times[tails - 1]
+        cutoff = cutoff if log.start is None else np.maximum(cutoff, log.start)
+    begun = (tails > heads) | (log.start is not None and log.start <= cutoff)
+    sequence = np.flatnonzero(begun & ~log.finished)
+    outcome = np.full(len(sequence), UNKNOWN)
+    return Rows.build(store, sequence, tails[sequence], cutoff[sequence], outcome, cutoff[sequence])

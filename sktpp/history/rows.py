@@ -1,0 +1,149 @@
+"""Rows: views into a store, each a history, a moment of prediction and an outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from sktpp.history.clock import Clock
+from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
+from sktpp.history.store import Store, concat_stores
+
+CENSORED = -1
+"""The outcome of a row whose wait ended without an event."""
+UNKNOWN = -2
+"""The outcome of a row made for live prediction."""
+
+FIELDS = ("sequence", "stop", "cutoff", "outcome", "until", "ignored")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rows:
+    """The rows of a table, as parallel arrays.
+
+    Attributes
+    ----------
+    sequence : ndarray of int32
+        Position of the row's sequence in the store; -1 marks a missing cell.
+    stop : ndarray of int32
+        The row knows its sequence's records before this position.
+    cutoff : ndarray
+        Tick of the moment of prediction.
+    outcome : ndarray of int32
+        Position of the record to predict, `CENSORED` or `UNKNOWN`.
+    until : ndarray
+        Tick of the outcome or of the censoring.
+    ignored : ndarray of bool
+        Rows to which `fit` gives no weight.
+    """
+
+    store: Store
+    sequence: Array
+    stop: Array
+    cutoff: Array
+    outcome: Array
+    until: Array
+    ignored: Array
+
+    @classmethod
+    def build(
+        cls, store: Store, sequence: Array, stop: Array, cutoff: Array, outcome: Array, until: Array
+    ) -> Rows:
+        """Make rows of which none is ignored."""
+        sequence, stop, outcome = (
+            positions.astype(np.int32, copy=False) for positions in (sequence, stop, outcome)
+        )
+        return cls(store, sequence, stop, cutoff, outcome, until, np.zeros(len(stop), bool))
+
+    def __len__(self) -> int:
+        return len(self.stop)
+
+    def __getitem__(self, which: Any) -> Rows:
+        return Rows(self.store, *(getattr(self, field)[which] for field in FIELDS))
+
+    def on(self, clock: Clock) -> Rows:
+        """Return the same rows on an equal or finer clock."""
+        if clock == self.store.clock:
+            return self
+        cutoff, until = (
+            clock.to_ticks(self.store.clock.to_times(ticks)) for ticks in (self.cutoff, self.until)
+        )
+        return replace(self, store=self.store.on(clock), cutoff=cutoff, until=until)
+
+    @property
+    def first(self) -> Array:
+        """Position of the first record of each row's sequence."""
+        return self.store.offsets.take(self.sequence)
+
+    @property
+    def latest(self) -> Array:
+        """Position of each row's last known record, or -1."""
+        latest = self.stop - 1
+        latest[latest < self.first] = -1
+        return latest
+
+    @property
+    def origin(self) -> Array:
+        """Tick from which each row's gap is measured: its last record, or else the start."""
+        return take_or(self.store.times, self.latest, self.store.starts.take(self.sequence))
+
+    def reach(self) -> tuple[Array, Array]:
+        """Return the sequences that have rows, and how many records of each some row knows."""
+        stops = np.full(len(self.store.ids), -1, np.int32)
+        np.maximum.at(stops, self.sequence, self.stop)
+        sequences = np.flatnonzero(stops >= 0)
+        return sequences, stops[sequences] - self.store.offsets[sequences]
+
+    def known_records(self) -> Array:
+        """Return the positions of the records that some row knows."""
+        sequences, lengths = self.reach()
+        return run_ranges(self.store.offsets[sequences], lengths)
+
+    def order(self) -> Array | slice:
+        """Return the index that sorts the rows by sequence, then by how much they know."""
+        key = self.stop.astype(np.int64) + self.sequence
+        return slice(None) if np.all(key[1:] >= key[:-1]) else np.argsort(key, kind="stable")
+
+    def windows(self, length: int) -> Array:
+        """Return the positions of each row's last `length` records, latest last, -1 before them."""
+        shown = np.flatnonzero(~self.store.hidden)
+        latest = self.latest
+        ranks = np.searchsorted(shown, latest)[:, None] + np.arange(1 - length, 0)
+        earlier = take_or(shown, ranks, -1)
+        earlier[earlier < self.first[:, None]] = -1
+        return np.column_stack([earlier, latest])
+
+
+def concat_rows(parts: Sequence[Rows]) -> Rows:
+    """Join rows, merging their stores if they differ."""
+    present = [part for part in parts if np.any(part.sequence >= 0)] or [parts[0]]
+    stores = list({id(part.store): part.store for part in present}.values())
+    store = concat_stores(stores)
+    slots = {id(each): slot for slot, each in enumerate(stores)}
+    sequence_shifts = run_offsets(np.array([len(each.ids) for each in stores]))
+    record_shifts = run_offsets(np.array([len(each.times) for each in stores]))
+
+    def moved(part: Rows) -> Rows:
+        if id(part.store) not in slots:
+            return missing_rows(store, len(part))
+        slot = slots[id(part.store)]
+        sequences, records = int(sequence_shifts[slot]), int(record_shifts[slot])
+        return replace(
+            part.on(store.clock),
+            sequence=np.where(part.sequence < 0, part.sequence, part.sequence + sequences),
+            stop=part.stop + records,
+            outcome=np.where(part.outcome < 0, part.outcome, part.outcome + records),
+        )
+
+    parts = [moved(part) for part in parts]
+    return Rows(store, *(np.concatenate([getattr(p, field) for p in parts]) for field in FIELDS))
+
+
+def missing_rows(store: Store, n_rows: int) -> Rows:
+    """Return rows that stand for missing cells."""
+    sequence, stop, outcome = (np.full(n_rows, fill) for fill in (-1, 0, UNKNOWN))
+    cutoff, until = (np.zeros(n_rows, store.times.dtype) for _ in range(2))
+    return Rows.build(store, sequence, stop, cutoff, outcome, until)

@@ -1,0 +1,142 @@
+"""The records that all rows of a table share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from sktpp.history.clock import Clock
+from sktpp.history.runs import Array, run_offsets
+
+Target = Literal["event", "gap", "values"]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the user said of a log: its column names, the target and the terminal types."""
+
+    time: Hashable
+    sequence: Hashable | None
+    event: Hashable | None
+    values: tuple[Hashable, ...]
+    target: Target
+    terminal: tuple[Hashable, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Store:
+    """Records ordered by sequence, then time. Never changed once built.
+
+    Attributes
+    ----------
+    times : ndarray of shape (n_records,)
+        Ticks of `clock`.
+    types : ndarray of shape (n_records,)
+        Positions in `vocabulary`.
+    values : ndarray of shape (n_records, n_values)
+        Measurements or marks; NaN where missing.
+    hidden : ndarray of shape (n_records,)
+        Records that a history shows only as its latest.
+    labels : Index of shape (n_records,)
+        The records' labels in the user's log.
+    offsets : ndarray of shape (n_sequences + 1,)
+        Sequence `s` owns the records from ``offsets[s]`` to ``offsets[s + 1]``.
+    ids : Index of shape (n_sequences,)
+        The user's sequence ids.
+    starts : ndarray of shape (n_sequences,)
+        Tick at which watching began, or of the first record if that is earlier.
+    vocabulary : Index
+        Event types; a CategoricalIndex where the user's column is categorical.
+    cutoffs : ndarray
+        Ticks at which every open sequence has a row.
+    """
+
+    schema: Schema
+    clock: Clock
+    times: Array
+    types: Array
+    values: Array
+    hidden: Array
+    labels: pd.Index
+    offsets: Array
+    ids: pd.Index
+    starts: Array
+    vocabulary: pd.Index
+    cutoffs: Array
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the records are measurements to forecast rather than events."""
+        return self.schema.target == "values"
+
+    @property
+    def first_records(self) -> Array:
+        """For each record, the position of its sequence's first."""
+        return np.repeat(self.offsets[:-1], np.diff(self.offsets))
+
+    def on(self, clock: Clock) -> Store:
+        """Return the same records on an equal or finer clock."""
+        if clock == self.clock:
+            return self
+        times, starts, cutoffs = (
+            clock.to_ticks(self.clock.to_times(ticks))
+            for ticks in (self.times, self.starts, self.cutoffs)
+        )
+        return replace(self, clock=clock, times=times, starts=starts, cutoffs=cutoffs)
+
+    def to_frame(self, records: Array) -> pd.DataFrame:
+        """Return these records under the user's column names and labels."""
+        columns = {self.schema.time: self.clock.to_times(self.times[records])}
+        if self.schema.event is not None:
+            columns[self.schema.event] = self.vocabulary.take(self.types[records])
+        columns.update(zip(self.schema.values, self.values[records].T, strict=True))
+        return pd.DataFrame(columns, index=self.labels[records])
+
+
+def concat_stores(stores: Sequence[Store]) -> Store:
+    """Put the sequences of several stores, in order, into one."""
+    head, *others = stores
+    clock = head.clock
+    for other in others:
+        for what, ours, theirs in (
+            ("target", head.schema.target, other.schema.target),
+            ("values", head.schema.values, other.schema.values),
+            ("unit", head.clock.unit, other.clock.unit),
+        ):
+            if ours != theirs:
+                raise ValueError(
+                    f"Tables with {what}={ours!r} and {what}={theirs!r} cannot be joined. "
+                    f"Build both with the same {what}."
+                )
+        clock = clock.holding(other.clock.to_times(other.times), "A joined table's time")
+        clock = clock.holding(other.clock.to_times(other.starts), "A joined table's start")
+    if not others:
+        return head
+    stores = [store.on(clock) for store in stores]
+    vocabulary = head.vocabulary.append([other.vocabulary for other in others]).unique()
+
+    def joined(field: str) -> Array:
+        return np.concatenate([getattr(store, field) for store in stores])
+
+    return Store(
+        schema=head.schema,
+        clock=clock,
+        times=joined("times"),
+        types=np.concatenate(
+            [vocabulary.get_indexer(store.vocabulary)[store.types] for store in stores],
+            dtype=np.int32,
+        ),
+        values=joined("values"),
+        hidden=joined("hidden"),
+        labels=head.labels.append([other.labels for other in others]),
+        offsets=run_offsets(np.concatenate([np.diff(store.offsets) for store in stores])),
+        ids=head.ids.append([other.ids for other in others]),
+        starts=joined("starts"),
+        vocabulary=vocabulary,
+        cutoffs=reduce(np.intersect1d, (store.cutoffs for store in stores)),
+    )

@@ -1,0 +1,87 @@
+"""Reading a table back: what estimators, transformers and splitters see of `X`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sktpp.history.array import HistoryArray, HistoryDtype
+from sktpp.history.clock import read_times
+from sktpp.history.columns import preview
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array
+
+RESERVED = ("history", "sequence", "cutoff", "horizon")
+"""The table's own columns. Any other is a covariate."""
+
+_COLUMN_TRANSFORMER = (
+    "A ColumnTransformer before this step needs remainder='passthrough', "
+    "verbose_feature_names_out=False and .set_output(transform='pandas')."
+)
+
+
+def read_rows(X: Any) -> Rows:
+    """Check that `X` is a table, and return its rows. Its `cutoff` column has the last word."""
+    if not isinstance(X, pd.DataFrame):
+        raise TypeError(
+            f"X must be the DataFrame that make_xy or make_x returns, not a {type(X).__name__}. "
+            f"{_COLUMN_TRANSFORMER} Bagging and AdaBoost force arrays and are not supported."
+        )
+    if not X.columns.is_unique:
+        raise ValueError(
+            f"X repeats the columns {preview(X.columns[X.columns.duplicated()])}. Keep one of each."
+        )
+    histories = X["history"].array if "history" in X.columns else None
+    if histories is None or not isinstance(histories.dtype, HistoryDtype):
+        raise ValueError(
+            f"X has no 'history' column of histories, only {preview(X.columns, 10)}. "
+            f"Build X from the log with make_xy or make_x. {_COLUMN_TRANSFORMER}"
+        )
+    if histories.isna().any():
+        raise ValueError(
+            f"Column 'history' is missing in rows {preview(X.index[histories.isna()])}, as an "
+            "outer join or a reindex leaves it. Drop those rows."
+        )
+    return _with_cutoffs(histories.rows, X["cutoff"]) if "cutoff" in X.columns else histories.rows
+
+
+def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
+    if not len(rows):
+        return rows
+    times = read_times(column, "Column 'cutoff'")
+    if times.hasnans:
+        raise ValueError(
+            f"Column 'cutoff' is missing in rows {preview(column.index[times.isna()])}. Fill it in."
+        )
+    rows = rows.on(rows.store.clock.holding(times, "Column 'cutoff'"))
+    cutoff = rows.store.clock.to_ticks(times)
+    if np.array_equal(cutoff, rows.cutoff):
+        return rows
+    early = cutoff < rows.origin
+    if early.any():
+        raise ValueError(
+            f"Column 'cutoff' is before the last known record in rows "
+            f"{preview(column.index[early])}. To predict from an earlier moment, use make_x with "
+            "as_of. Pass the column through any ColumnTransformer unchanged."
+        )
+    return replace(rows, cutoff=cutoff.copy())
+
+
+def read_horizon(X: pd.DataFrame, rows: Rows) -> Array:
+    """Return a series table's `horizon` column, in the table's unit."""
+    if "horizon" not in X.columns:
+        raise ValueError(f"X has lost its 'horizon' column. {_COLUMN_TRANSFORMER}")
+    return rows.store.clock.to_waits(X["horizon"], "Column 'horizon'")
+
+
+def covariate_names(X: pd.DataFrame) -> list[Any]:
+    """Return the names of the columns that are not the table's own."""
+    return [name for name in X.columns if name not in RESERVED]
+
+
+def with_rows(X: pd.DataFrame, rows: Rows) -> pd.DataFrame:
+    """Return `X` with other histories."""
+    return X.assign(history=HistoryArray(rows).copy())

@@ -1,0 +1,139 @@
+"""Splitters that keep a row's future out of its training set."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import BaseCrossValidator, GroupKFold
+
+from sktpp.history.clock import read_times
+from sktpp.history.columns import preview
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array
+from sktpp.history.table import read_rows
+from sktpp.parameters import COUNT, FLAG, NONE, Seed, at_least, make_rng
+
+
+def _sequence_codes(rows: Rows) -> Array:
+    """Number the sequences by id, since a joined table can hold one id twice."""
+    return pd.factorize(rows.store.ids)[0][rows.sequence]
+
+
+class SequenceKFold(BaseCrossValidator):
+    """K folds of whole sequences, to measure how a model does on new cases.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+        Number of folds.
+    shuffle : bool, default=False
+        Whether to deal the sequences at random. Otherwise folds get about equally many rows.
+    random_state : int, generator or None, default=None
+        Seed for `shuffle`.
+    """
+
+    def __init__(
+        self, n_splits: int = 5, *, shuffle: bool = False, random_state: Seed = None
+    ) -> None:
+        at_least(2).check("n_splits", n_splits)
+        FLAG.check("shuffle", shuffle)
+        if random_state is not None and not shuffle:
+            raise ValueError("random_state has no effect without shuffle. Pass shuffle=True.")
+        self.n_splits = n_splits
+        self.shuffle = shuffle
+        self.random_state = random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of folds."""
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """Yield the positions of each fold's training and test rows."""
+        codes = _sequence_codes(read_rows(X))
+        n_sequences = np.count_nonzero(np.bincount(codes))
+        if n_sequences < self.n_splits:
+            raise ValueError(
+                f"Got n_splits={self.n_splits}, but the table has {n_sequences} sequence(s). "
+                "Use fewer folds, or TemporalSplit."
+            )
+        seed = int(make_rng(self.random_state).integers(2**31)) if self.shuffle else None
+        folds = GroupKFold(self.n_splits, shuffle=self.shuffle, random_state=seed)
+        yield from folds.split(codes, groups=codes)
+
+
+class TemporalSplit(BaseCrossValidator):
+    """Train on the outcomes up to a date, and test on the predictions made from then on.
+
+    Each test set runs to the next date, and the last to the end of the table. A row that is
+    predicted before a date and answered after it is in neither set of that split. Dropping
+    such waits from several event sequences would overstate rates, so those split only at the
+    table's `cutoffs`, where no wait spans the date.
+
+    Parameters
+    ----------
+    n_splits : int, optional
+        Number of dates: the last of the table's `cutoffs` or, if it has none, dates that cut
+        the rows into equal parts. The default is all of the table's, or else 5.
+    cutoffs : time or list of times, optional
+        The dates themselves, instead of `n_splits`.
+    """
+
+    def __init__(self, n_splits: int | None = None, *, cutoffs: Any = None) -> None:
+        if not (NONE | COUNT).accepts(n_splits) or not (n_splits is None or cutoffs is None):
+            raise ValueError(
+                f"Got n_splits={n_splits!r}. Pass either a whole number of at least 1 as "
+                "n_splits, or dates as cutoffs=[...]."
+            )
+        self.n_splits = n_splits
+        self.cutoffs = cutoffs
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Return the number of splits; `X` is needed if neither parameter was given."""
+        if self.cutoffs is not None:
+            return len(read_times(self.cutoffs, "cutoffs").unique())
+        return self.n_splits or len(self._find_dates(read_rows(X))[1])
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """Yield the positions of each date's training and test rows."""
+        rows, dates = self._find_dates(read_rows(X))
+        for position, date in enumerate(dates):
+            train = rows.until <= date
+            test = ~train & (rows.cutoff >= date)
+            if position + 1 < len(dates):
+                following = dates[position + 1]
+                test &= (rows.cutoff < following) | (rows.until <= following)
+            if not train.any() or not test.any():
+                raise ValueError(
+                    f"Splitting at {rows.store.clock.to_times(dates)[position]} leaves no "
+                    f"{'test' if train.any() else 'training'} rows. Use dates well inside the "
+                    "table's span, or fewer splits."
+                )
+            yield np.flatnonzero(train), np.flatnonzero(test)
+
+    def _find_dates(self, rows: Rows) -> tuple[Rows, Array]:
+        """Return the dates as ticks, and the rows on a clock that holds them."""
+        codes = _sequence_codes(rows)
+        needs_cutoffs = not rows.store.is_series and codes.min() < codes.max()
+        fix = (
+            "With several event sequences, dropping the waits that span a date would overstate "
+            "rates. Pass the dates to make_xy as cutoffs=[...], or use SequenceKFold."
+        )
+        if self.cutoffs is not None:
+            times = read_times(self.cutoffs, "cutoffs")
+            rows = rows.on(rows.store.clock.holding(times, "cutoffs"))
+            dates = rows.store.clock.to_ticks(times)
+            foreign = ~np.isin(dates, rows.store.cutoffs)
+            if needs_cutoffs and foreign.any():
+                raise ValueError(f"The table has no cutoff at {preview(times[foreign])}. {fix}")
+            return rows, np.unique(dates)
+        grid = rows.store.cutoffs
+        grid = grid[(grid >= rows.until.min()) & (grid < rows.until.max())]
+        if len(grid) >= (self.n_splits or 1):
+            return rows, grid[-(self.n_splits or len(grid)) :]
+        if needs_cutoffs:
+            raise ValueError(f"The table has {len(grid)} cutoffs to split at, too few. {fix}")
+        n_parts = (self.n_splits or 5) + 1
+        return rows, np.sort(rows.cutoff)[np.arange(1, n_parts) * len(rows) // n_parts]
