@@ -13,7 +13,7 @@ from pandas.api.types import infer_dtype, is_hashable, is_list_like
 from sktpp.history.clock import read_times
 from sktpp.history.runs import Array
 
-_NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
 def as_tuple(names: Any) -> tuple[Hashable, ...]:
@@ -69,14 +69,14 @@ def _spell_dates(numbers: Array) -> bool:
 
 def read_codes(column: pd.Series) -> tuple[Array, pd.Index]:
     """Return int32 codes, -1 where missing, and the sorted distinct values."""
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind == "i":
+    if column.dtype.kind == "i" and not column.hasnans:
         numbers = column.to_numpy()
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < len(numbers):  # Dense integers need no hash table.
             numbers = np.subtract(numbers, low, dtype=np.intp)
             present = np.bincount(numbers) > 0
             codes = (np.cumsum(present, dtype=np.int32) - 1).take(numbers)
-            return codes, pd.Index((np.flatnonzero(present) + low).astype(column.dtype))
+            return codes, pd.Index(np.flatnonzero(present) + low, dtype=column.dtype)
     codes, distinct = pd.factorize(column, sort=True)
     return codes.astype(np.int32), distinct
 
@@ -108,11 +108,11 @@ def read_values(records: pd.DataFrame, names: Sequence[Hashable]) -> Array:
     values = np.empty((len(records), len(names)))
     for position, name in enumerate(names):
         column = get_column(records, name, "values")
-        if infer_dtype(column, skipna=True) not in _NUMERIC:
+        if infer_dtype(column, skipna=True) not in NUMERIC:
             text = column.dropna().astype(str)
             odd = text[pd.to_numeric(text, errors="coerce").isna()]
             raise ValueError(
-                f"Column {name!r} is in values, but holds {preview(odd if len(odd) else text, 1)}, "
+                f"Column {name!r} should be numeric, but holds {preview(odd if len(odd) else text, 1)}, "
                 "which is not stored as a number. Convert it with pd.to_numeric (decimal commas "
                 "need read_csv's decimal=','), or pass it as static."
             )

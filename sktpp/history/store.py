@@ -89,6 +89,19 @@ class Store:
         )
         return replace(self, clock=clock, times=times, starts=starts, cutoffs=cutoffs)
 
+    def with_values(self, names: tuple[Hashable, ...]) -> Store:
+        """Return the same records with their values in the order that a fitted model knows."""
+        ours = self.schema.values
+        if ours == names:
+            return self
+        if set(ours) != set(names):
+            raise ValueError(
+                f"The table has values={list(ours)}, but the estimator was fitted with "
+                f"values={list(names)}. Build both tables with the same values."
+            )
+        values = self.values[:, [ours.index(name) for name in names]]
+        return replace(self, schema=replace(self.schema, values=names), values=values)
+
     def to_frame(self, records: Array) -> pd.DataFrame:
         """Return these records under the user's column names and labels."""
         columns = {self.schema.time: self.clock.to_times(self.times[records])}

@@ -17,7 +17,7 @@ from sktpp.history.runs import Array
 RESERVED = ("history", "sequence", "cutoff", "horizon")
 """The table's own columns. Any other is a covariate."""
 
-_COLUMN_TRANSFORMER = (
+COLUMN_TRANSFORMER = (
     "A ColumnTransformer before this step needs remainder='passthrough', "
     "verbose_feature_names_out=False and .set_output(transform='pandas')."
 )
@@ -28,7 +28,7 @@ def read_rows(X: Any) -> Rows:
     if not isinstance(X, pd.DataFrame):
         raise TypeError(
             f"X must be the DataFrame that make_xy or make_x returns, not a {type(X).__name__}. "
-            f"{_COLUMN_TRANSFORMER} Bagging and AdaBoost force arrays and are not supported."
+            f"{COLUMN_TRANSFORMER} Bagging and AdaBoost force arrays and are not supported."
         )
     if not X.columns.is_unique:
         raise ValueError(
@@ -38,7 +38,7 @@ def read_rows(X: Any) -> Rows:
     if histories is None or not isinstance(histories.dtype, HistoryDtype):
         raise ValueError(
             f"X has no 'history' column of histories, only {preview(X.columns, 10)}. "
-            f"Build X from the log with make_xy or make_x. {_COLUMN_TRANSFORMER}"
+            f"Build X from the log with make_xy or make_x. {COLUMN_TRANSFORMER}"
         )
     if histories.isna().any():
         raise ValueError(
@@ -70,11 +70,11 @@ def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
     return replace(rows, cutoff=cutoff.copy())
 
 
-def read_horizon(X: pd.DataFrame, rows: Rows) -> Array:
+def read_horizon(X: pd.DataFrame) -> Array:
     """Return a series table's `horizon` column, in the table's unit."""
     if "horizon" not in X.columns:
-        raise ValueError(f"X has lost its 'horizon' column. {_COLUMN_TRANSFORMER}")
-    return rows.store.clock.to_waits(X["horizon"], "Column 'horizon'")
+        raise ValueError(f"X has lost its 'horizon' column. {COLUMN_TRANSFORMER}")
+    return X["history"].array.rows.store.clock.to_waits(X["horizon"], "Column 'horizon'")
 
 
 def covariate_names(X: pd.DataFrame) -> list[Any]:

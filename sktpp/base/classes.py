@@ -1,0 +1,204 @@
+"""Classes, which come from `y`, and event types, which come from the histories."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import column_or_1d
+
+from sktpp.base.estimator import check_length
+from sktpp.base.limits import MAX_TYPES
+from sktpp.history.columns import preview, read_codes
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array, take_or
+from sktpp.history.store import Store
+
+NO_EVENT = -1
+"""The class of a censored row."""
+UNSEEN = -2
+"""The class of an event whose class did not occur in training."""
+
+
+def as_series(y: Any, n_rows: int) -> pd.Series:
+    """Return a one-column `y` as a Series."""
+    if isinstance(y, pd.DataFrame) and y.shape[1] == 1:
+        y = y.iloc[:, 0]
+    if not isinstance(y, pd.Series):
+        is_flat = isinstance(y, pd.api.extensions.ExtensionArray | list)
+        y = pd.Series(y if is_flat else column_or_1d(np.asarray(y), warn=True), copy=False)
+    check_length(y, n_rows)
+    return y
+
+
+def check_waits(y: Any, rows: Rows) -> Array:
+    """Check that a numeric `y` holds the rows' own waits, and return them."""
+    given = pd.to_numeric(as_series(y, len(rows)), errors="coerce")
+    given = given.to_numpy(np.float64, na_value=np.nan)
+    waits = np.where(rows.outcome < 0, np.nan, rows.store.clock.between(rows.cutoff, rows.until))
+    wrong = np.flatnonzero(~np.isclose(given, waits, rtol=1e-5, atol=0, equal_nan=True))
+    if len(wrong):
+        raise ValueError(
+            f"y contradicts the table: at position {wrong[0]} it is {given[wrong[0]]}, but the "
+            f"wait there is {waits[wrong[0]]}. A point process learns the waits in X, so pass y "
+            "as make_xy(..., target='gap') returns it, untransformed, or pass y=None."
+        )
+    return waits
+
+
+def read_labels(y: Any, rows: Rows) -> pd.Series | None:
+    """Return `y` if it holds classes. None, or a checked column of waits, gives None."""
+    if y is None:
+        return None
+    y = as_series(y, len(rows))
+    if y.dtype.kind in "iuf" and (rows.store.schema.target == "gap" or _is_continuous(y, rows)):
+        check_waits(y, rows)
+        return None
+    wrong = np.flatnonzero(y.isna().to_numpy() != (rows.outcome < 0))
+    if len(wrong):
+        truth = "is censored" if rows.outcome[wrong[0]] < 0 else "ends in an event"
+        raise ValueError(
+            f"y is {preview(y.iloc[wrong], 1)} at position {wrong[0]}, but that row {truth}. y must "
+            "be missing on censored rows and only there. Tools that cannot take a missing y need "
+            "X[y.notna()], y[y.notna()]."
+        )
+    return y
+
+
+def _is_continuous(y: pd.Series, rows: Rows) -> bool:
+    if y.dtype.kind != "f" or y.dropna().isin(rows.store.vocabulary).all():
+        return False
+    return bool((y.dropna() % 1 != 0).any())
+
+
+def _plain(labels: pd.Index) -> pd.Index:
+    """Return labels in the NumPy dtype that scikit-learn would give them."""
+    if isinstance(labels.dtype, np.dtype):
+        return labels
+    array = np.asarray(labels)
+    return pd.Index(array, dtype=array.dtype)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """A fitted model's classes and event types.
+
+    Attributes
+    ----------
+    classes : Index
+        What the model predicts, sorted.
+    counts : ndarray of shape (n_classes,)
+        Weight of each class in training.
+    types : Index
+        What it knows in histories. Types that stand for one class each come first, in the
+        order of `classes`.
+    class_of_type : ndarray of shape (n_types,), or None
+        The class of each type, or `UNSEEN`; None if the type does not settle the class.
+    """
+
+    classes: pd.Index
+    counts: Array
+    types: pd.Index
+    class_of_type: Array | None
+
+    @classmethod
+    def learn(cls, rows: Rows, y: pd.Series | None, weights: Array) -> tuple[Vocabulary, Array]:
+        """Learn from the training rows alone, and return each row's class too."""
+        store = rows.store
+        events: Any = slice(None) if rows.outcome.min() >= 0 else np.flatnonzero(rows.outcome >= 0)
+        outcomes = store.types.take(rows.outcome[events])
+        if not len(outcomes):
+            raise ValueError(
+                "Every training row is censored, so there is no event to learn from. "
+                "Pass more of the log."
+            )
+        classes, codes = _find_classes(store, outcomes, None if y is None else y.iloc[events])
+        class_of_type = np.full(len(store.vocabulary), UNSEEN, np.int32)
+        class_of_type[outcomes] = codes
+        is_settled = np.array_equal(class_of_type.take(outcomes), codes)
+
+        is_known = class_of_type >= 0
+        if not is_known.all():
+            by_name = classes.get_indexer(_plain(store.vocabulary))
+            if is_settled and np.array_equal(by_name[is_known], class_of_type[is_known]):
+                # A category that never occurred still stands for the type of its name.
+                class_of_type = np.where(by_name < 0, UNSEEN, by_name)
+                is_known = class_of_type >= 0
+            is_known[store.types[rows.known_records()]] = True
+        known = np.flatnonzero(is_known)
+        if max(len(known), len(classes)) > MAX_TYPES:
+            raise ValueError(
+                f"Column {store.schema.event!r} has {max(len(known), len(classes)):,} event types, "
+                f"but the limit is {MAX_TYPES:,}. If it is an id, pass it as sequence; otherwise "
+                "merge the rare types."
+            )
+        rank = np.where(class_of_type[known] < 0, len(classes), class_of_type[known])
+        known = known[np.argsort(rank, kind="stable")]
+        vocabulary = cls(
+            classes=classes,
+            counts=np.bincount(codes, weights[events], len(classes)),
+            types=_plain(store.vocabulary)[known],
+            class_of_type=class_of_type[known] if is_settled else None,
+        )
+        row_classes = np.full(len(rows), NO_EVENT, np.int32)
+        row_classes[events] = codes
+        return vocabulary, row_classes
+
+    @property
+    def is_one_to_one(self) -> bool:
+        """Whether each class stands for exactly one type, at the same position in `types`."""
+        if self.class_of_type is None:
+            return False
+        predicted = self.class_of_type[self.class_of_type >= 0]
+        return np.array_equal(predicted, np.arange(len(self.classes)))
+
+    def type_codes(self, store: Store) -> Array:
+        """Map a store's vocabulary to positions in `types`; an unknown type comes after them."""
+        codes = self.types.get_indexer(_plain(store.vocabulary))
+        return np.where(codes < 0, len(self.types), codes).astype(np.int32)
+
+    def encode(self, rows: Rows, y: pd.Series | None) -> Array:
+        """Return each row's class, warning once about classes that training did not have."""
+        if y is not None:
+            codes, labels = pd.factorize(y)
+            labels = _plain(labels)
+            lookup = self.classes.get_indexer(labels)
+        elif self.class_of_type is None:
+            raise ValueError(
+                "The model's classes do not follow from the event types, so the outcomes in X "
+                "cannot be scored alone. Pass y."
+            )
+        else:
+            codes, labels = take_or(rows.store.types, rows.outcome, -1), rows.store.vocabulary
+            lookup = np.append(self.class_of_type, UNSEEN)[self.type_codes(rows.store)]
+        lookup = np.where(take_or(self.counts, lookup, 0) > 0, lookup, UNSEEN).astype(np.int32)
+        classes = take_or(lookup, codes, NO_EVENT)
+        if np.any(classes == UNSEEN):
+            unseen = labels[np.unique(codes[classes == UNSEEN])]
+            warnings.warn(
+                f"The event types {preview(unseen, 10)} were not among the training outcomes, so "
+                "only the times of those events are scored.",
+                stacklevel=2,
+            )
+        return classes
+
+
+def _find_classes(store: Store, outcomes: Array, y: pd.Series | None) -> tuple[pd.Index, Array]:
+    """Return the sorted classes and each event's position in them."""
+    if y is None:
+        labels, codes = store.vocabulary, outcomes
+        if not isinstance(labels, pd.CategoricalIndex):
+            codes, present = read_codes(pd.Series(outcomes, copy=False))
+            labels = labels[present]
+    elif isinstance(y.dtype, pd.CategoricalDtype):
+        labels, codes = y.cat.categories, y.cat.codes.to_numpy(np.int32)
+    else:
+        codes, labels = read_codes(y)
+    labels = _plain(labels)
+    if labels.is_monotonic_increasing:
+        return labels, codes
+    ranks, labels = pd.factorize(labels, sort=True)
+    return labels, ranks.astype(np.int32)[codes]

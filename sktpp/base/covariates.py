@@ -1,0 +1,108 @@
+"""Turning a table's covariates into a numeric matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from sktpp.history.columns import NUMERIC, preview, read_values
+from sktpp.history.runs import Array
+from sktpp.history.table import COLUMN_TRANSFORMER, covariate_names
+
+MAX_CATEGORIES = 200
+
+
+@dataclass(frozen=True)
+class _Number:
+    """A standardised number, and whether it is missing if it ever was in training."""
+
+    name: Hashable
+    mean: float
+    scale: float
+    flags_missing: bool
+
+    def names(self) -> list[str]:
+        return [str(self.name), f"{self.name} is missing"][: 1 + self.flags_missing]
+
+    def encode(self, X: pd.DataFrame) -> list[Array]:
+        values = (read_values(X, [self.name])[:, 0] - self.mean) / self.scale
+        return [np.nan_to_num(values), np.isnan(values)][: 1 + self.flags_missing]
+
+
+@dataclass(frozen=True)
+class _Category:
+    """One indicator per level seen in training. An unseen level sets none."""
+
+    name: Hashable
+    levels: tuple[Hashable, ...]
+    flags_missing: bool
+
+    def names(self) -> list[str]:
+        missing = [f"{self.name} is missing"] if self.flags_missing else []
+        return [f"{self.name}={level}" for level in self.levels] + missing
+
+    def encode(self, X: pd.DataFrame) -> list[Array]:
+        column = X[self.name]
+        codes = pd.Index(self.levels).get_indexer(column)
+        missing = [column.isna().to_numpy()] if self.flags_missing else []
+        return [codes == level for level in range(len(self.levels))] + missing
+
+
+def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
+    kind, has_missing = infer_dtype(column, skipna=True), bool(column.hasnans)
+    if kind in NUMERIC or column.isna().all():
+        known = read_values(column.dropna().to_frame(name), [name])
+        is_constant = not known.size or np.ptp(known) == 0
+        mean = float(known.mean()) if known.size else 0.0
+        return _Number(name, mean, np.inf if is_constant else float(known.std()), has_missing)
+    if kind.startswith(("date", "time", "period")):
+        raise ValueError(
+            f"The covariate {name!r} holds times, such as {preview(column.dropna(), 1)}. Turn it "
+            "into a number, such as its distance from X['cutoff'] in days, or drop it."
+        )
+    levels = pd.factorize(column.astype(object), sort=True)[1]
+    if len(levels) > MAX_CATEGORIES:
+        raise ValueError(
+            f"The covariate {name!r} has {len(levels):,} categories, such as {preview(levels, 3)}, "
+            f"but the limit is {MAX_CATEGORIES}. Drop it if it is an id, or encode it in a "
+            "ColumnTransformer, for example with OneHotEncoder(max_categories=...)."
+        )
+    return _Category(name, tuple(levels), has_missing)
+
+
+class CovariateEncoder:
+    """Numbers are standardised and categories one-hot encoded, as learned from `columns`."""
+
+    def __init__(self, columns: Mapping[Hashable, pd.Series]) -> None:
+        self.codecs = [_learn(name, column) for name, column in columns.items()]
+
+    @property
+    def names(self) -> list[str]:
+        """Names of the encoded columns."""
+        return [name for codec in self.codecs for name in codec.names()]
+
+    @property
+    def scaling(self) -> tuple[Array, Array]:
+        """What was subtracted from each encoded column, and what it was then divided by."""
+        pairs = [
+            (codec.mean, codec.scale) if isinstance(codec, _Number) and part == 0 else (0.0, 1.0)
+            for codec in self.codecs
+            for part in range(len(codec.names()))
+        ]
+        means, scales = np.reshape(pairs, (-1, 2)).T
+        return means, scales
+
+    def transform(self, X: pd.DataFrame) -> Array:
+        """Encode the covariates of `X`, which must be those of training, in any order."""
+        expected, found = [codec.name for codec in self.codecs], covariate_names(X)
+        if set(expected) != set(found):
+            raise ValueError(
+                f"X has the covariates {found}, but the model was fitted with {expected}. "
+                f"Build both tables with the same static columns. {COLUMN_TRANSFORMER}"
+            )
+        columns = [column for codec in self.codecs for column in codec.encode(X)]
+        return np.stack(columns, axis=1, dtype=np.float64) if columns else np.zeros((len(X), 0))

@@ -1,0 +1,148 @@
+"""The two faces of a point process: a classifier of next types and a regressor of waits."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.validation import check_is_fitted
+
+from sktpp.base.classes import as_series, check_waits
+from sktpp.base.estimator import TableEstimator, atomic_fit, read_weights
+from sktpp.base.point_process import BasePointProcess
+from sktpp.history.runs import Array
+from sktpp.history.table import read_rows
+from sktpp.parameters import NONE, PROBABILITY, Rule
+
+_PROCESS = Rule(
+    lambda value: isinstance(value, BasePointProcess),
+    "a point process such as HawkesExpEstimator(), with any transformers outside this wrapper",
+)
+
+
+def _uncensored(X: pd.DataFrame, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Array, Array]:
+    y = as_series(y, len(read_rows(X)))
+    known = y.notna().to_numpy()
+    if not known.any():
+        raise ValueError("Every row is censored, so there is no outcome to score. Pass more rows.")
+    return X[known], np.asarray(y[known]), read_weights(sample_weight, len(y))[known]
+
+
+class NextEventMixin(ClassifierMixin):
+    """Scores by accuracy."""
+
+    def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on the rows that end in an event."""
+        X, y, weights = _uncensored(X, y, sample_weight)
+        return float(accuracy_score(y, self.predict(X), sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
+
+class Face(MetaEstimatorMixin, TableEstimator):
+    """Base of the wrappers around a point process."""
+
+    estimator: BasePointProcess
+
+    def _fit_process(self, X: pd.DataFrame, y: Any, sample_weight: Any) -> None:
+        reuses = hasattr(self, "estimator_") and self.warm_start
+        process = self.estimator_ if reuses else clone(self.estimator)
+        process.set_params(**self.estimator.get_params(deep=False))
+        self.estimator_: BasePointProcess = process.fit(X, y, sample_weight)
+        self._note_columns(X)
+
+    @property
+    def warm_start(self) -> bool:
+        """Whether the process continues from its last fit."""
+        return getattr(self.estimator, "warm_start", False)
+
+
+class NextEventClassifier(NextEventMixin, Face):
+    """A point process as a classifier of the next event's type.
+
+    Parameters
+    ----------
+    estimator : point process
+        The model, which is cloned.
+
+    Attributes
+    ----------
+    estimator_ : point process
+        The fitted model.
+    classes_ : ndarray of shape (n_classes,)
+        The types in `y`.
+    """
+
+    _rules: ClassVar = {"estimator": _PROCESS}
+
+    def __init__(self, estimator: BasePointProcess) -> None:
+        self.estimator = estimator
+
+    @atomic_fit
+    def fit(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the process; `y` holds the classes, and is missing on censored rows."""
+        self._fit_process(X, y, sample_weight)
+        self.classes_ = self.estimator_.classes_
+        return self
+
+    def predict(self, X: pd.DataFrame) -> Array:
+        """Return the most probable type of each row's next event."""
+        check_is_fitted(self)
+        return self.estimator_.predict(X)
+
+    def predict_proba(self, X: pd.DataFrame) -> Array:
+        """Return the chance of each of `classes_` coming next."""
+        check_is_fitted(self)
+        return self.estimator_.predict_proba(X)
+
+
+class WaitingTimeRegressor(RegressorMixin, Face):
+    """A point process as a regressor of the wait from the cutoff to the next event.
+
+    Parameters
+    ----------
+    estimator : point process
+        The model, which is cloned.
+    quantile : float, optional
+        Predict this quantile instead of the mean.
+
+    Attributes
+    ----------
+    estimator_ : point process
+        The fitted model.
+    """
+
+    _rules: ClassVar = {"estimator": _PROCESS, "quantile": NONE | PROBABILITY}
+
+    def __init__(self, estimator: BasePointProcess, *, quantile: float | None = None) -> None:
+        self.estimator = estimator
+        self.quantile = quantile
+
+    @atomic_fit
+    def fit(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the process; `y` is what ``make_xy(..., target="gap")`` returns."""
+        if y is not None:
+            check_waits(y, read_rows(X))
+        self._fit_process(X, None, sample_weight)
+        return self
+
+    def predict(self, X: pd.DataFrame) -> Array:
+        """Return each row's wait, in the table's unit."""
+        check_is_fitted(self)
+        return self.estimator_._predict_wait(X, self.quantile)
+
+    def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
+        """Return R² on the rows that end in an event."""
+        X, y, weights = _uncensored(X, y, sample_weight)
+        return float(r2_score(y, self.predict(X), sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags

@@ -1,0 +1,121 @@
+"""The distribution of the next event, from its hazard, by deterministic quadrature."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from sktpp.history.runs import Array
+
+if TYPE_CHECKING:
+    from sktpp.base.hazard import Hazard
+
+FOREVER = 1e12
+"""An event later than this many typical gaps counts as never."""
+
+_ORDER = 8
+_ROOTS, _WEIGHTS = legendre.leggauss(_ORDER)
+_NODES, _WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
+_TO_LEGENDRE = np.linalg.inv(legendre.legvander(_ROOTS, _ORDER - 1))
+# Values at the nodes times this matrix give their integrals from the panel's start to each node.
+_TO_INTEGRALS = legendre.legval(_ROOTS, legendre.legint(_TO_LEGENDRE, lbnd=-1)) / 2
+_TOLERANCE = 1e-4
+_MOST_PER_PANEL = 9.0
+_ENOUGH = 22.0
+
+
+def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
+    r"""Integrate the density :math:`\lambda(t) e^{-\Lambda(t)}` from `elapsed` on.
+
+    Each row walks forward in Gauss-Legendre panels of its own. A panel is redone shorter if
+    the rate's highest Legendre coefficients are not negligible, or too much probability falls
+    in it. A row stops when its survival, or what is left of its integral, has vanished.
+
+    Returns
+    -------
+    mean : ndarray of shape (n_rows,)
+        Mean wait given that an event happens; infinite where none can.
+    chances : ndarray of shape (n_rows, n_classes)
+        Chance of each class given an event; all 0 where none can happen.
+    """
+    n_rows, forever = len(elapsed), FOREVER * scale
+    mass, moment, chances = np.zeros(n_rows), np.zeros(n_rows), np.zeros((n_rows, n_classes))
+    limit = hazard.integral(elapsed[:, None], np.full((n_rows, 1), forever))[:, 0]
+    active = np.flatnonzero(limit > 1e-280)
+    hazard, start, limit = hazard[active], elapsed[active], limit[active]
+    wait, spent = np.zeros(len(active)), np.zeros(len(active))
+    step = 4 / (hazard.total(start[:, None] + 1e-9 * scale)[:, 0] + 0.1 / scale)
+
+    while len(active):
+        step = np.minimum(step, hazard.smooth_for(start + wait))
+        waits = wait[:, None] + step[:, None] * _NODES
+        times = start[:, None] + waits
+        rates = hazard.total(times)
+        gain = step * (rates @ _WEIGHTS)
+        roughness = step * abs(rates @ _TO_LEGENDRE[-2:].T).sum(axis=1)
+        allowed = _TOLERANCE * np.minimum(limit, 1) * np.exp(spent / 2)
+        excess = np.maximum((roughness / allowed) ** 0.2, gain / (_MOST_PER_PANEL + spent))
+        accepted = ~(excess > 1) | (step < 1e-12 * (start + wait))
+
+        inside = np.maximum(spent[:, None] + step[:, None] * (rates @ _TO_INTEGRALS), 0)
+        weights = (step * accepted)[:, None] * _WEIGHTS * np.exp(-inside)
+        density = weights * rates
+        mass[active] += density.sum(axis=1)
+        moment[active] += np.einsum("rn,rn->r", density, waits)
+        if n_classes:
+            chances[active] += hazard.mix(times, weights)
+        wait, spent = wait + step * accepted, spent + gain * accepted
+        step = step * np.clip(0.8 / (excess + 1e-9), 0.1, 6)
+
+        going = (spent < np.minimum(_ENOUGH, limit * (1 - 1e-8))) & (wait < forever)
+        if not going.all():
+            hazard = hazard[going]
+            active, start, limit, wait, spent, step = (
+                values[going] for values in (active, start, limit, wait, spent, step)
+            )
+
+    possible = mass > 0
+    mass[~possible] = 1
+    return np.where(possible, moment / mass, np.inf), chances / mass[:, None]
+
+
+def quantiles(hazard: Hazard, elapsed: Array, scale: float, level: float) -> Array:
+    """Return a quantile of each row's wait after `elapsed`, given that an event happens."""
+    limit = hazard.integral(elapsed[:, None], np.full((len(elapsed), 1), FOREVER * scale))[:, 0]
+    waits = np.full(len(elapsed), np.inf)
+    possible = np.flatnonzero(limit > 1e-280)
+    targets = -np.log1p(level * np.expm1(-limit[possible]))
+    waits[possible] = invert(hazard[possible], elapsed[possible], targets, scale)
+    return waits
+
+
+def invert(hazard: Hazard, start: Array, targets: Array, scale: float) -> Array:
+    """Return the waits after `start` over which the hazard integrates to `targets`.
+
+    Takes Newton steps on the logarithms of both, and halves a bracket when those falter.
+    """
+    found, active = np.empty(len(start)), np.arange(len(start))
+    low = np.full(len(start), np.log(scale / FOREVER) - 10)
+    high = np.full(len(start), np.log(scale * FOREVER))
+    guess, moved = np.full(len(start), np.log(scale)), high - low
+    while len(active):
+        waits = np.exp(guess)
+        spent = hazard.integral(start[:, None], waits[:, None])[:, 0]
+        rate = hazard.total((start + waits)[:, None])[:, 0]
+        with np.errstate(all="ignore"):
+            miss = np.log(spent / targets)
+            newton = guess - miss * spent / (rate * waits)
+        low, high = np.where(miss > 0, low, guess), np.where(miss > 0, guess, high)
+        trusted = (newton >= low) & (newton <= high) & (abs(newton - guess) < 0.7 * moved)
+        following = np.where(trusted, newton, (low + high) / 2)
+        moved, guess = abs(following - guess), following
+        going = moved > np.where(trusted, 1e-6, 1e-10)
+        if not going.all():
+            found[active[~going]] = np.exp(guess[~going])
+            hazard = hazard[going]
+            active, start, targets, low, high, guess, moved = (
+                values[going] for values in (active, start, targets, low, high, guess, moved)
+            )
+    return found

@@ -1,0 +1,120 @@
+"""The methods of every series regressor."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from sktpp.base.estimator import Table, TableModel, atomic_fit, check_length, read_weights
+from sktpp.history.columns import preview, read_values
+from sktpp.history.runs import Array
+from sktpp.history.table import read_horizon
+
+
+class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
+    """Base of series regressors. A model implements `_fit` and `_predict`.
+
+    Attributes
+    ----------
+    target_names_ : list or None
+        The columns of `y`, if it was a DataFrame.
+    sources_ : ndarray of shape (n_targets,)
+        For each target, the position in the table's `values` of the column that it continues,
+        or -1 if it is none of them.
+    """
+
+    _predicts_series = True
+    _uses_values = True
+
+    @abstractmethod
+    def _fit(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
+        """Learn from rows sorted by sequence and time. Targets may be NaN."""
+
+    @abstractmethod
+    def _predict(self, table: Table, horizon: Array) -> Array:
+        """Return predictions of shape ``(n_rows, n_targets)``."""
+
+    @atomic_fit
+    def fit(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the regressor.
+
+        Parameters
+        ----------
+        X : DataFrame
+            A series table from `make_xy`.
+        y : DataFrame, Series or array
+            The values to predict. Missing cells are skipped. Leave a column out to use it as
+            an input only.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weight of each row.
+        """
+        table, weights, used = self._learn_table(X, sample_weight)
+        targets = _read_targets(y, len(X))[used]
+        self.target_names_ = list(y.columns) if isinstance(y, pd.DataFrame) else None
+        self._is_flat_ = np.ndim(y) == 1
+        names = self.target_names_ or [getattr(y, "name", None)] * targets.shape[1]
+        empty = np.isnan(targets).all(axis=0)
+        if empty.any():
+            raise ValueError(
+                f"y has no value in its columns {preview(np.array(names, object)[empty])}. "
+                "Leave them out of y."
+            )
+        self.sources_ = self._find_sources(table, targets, names)
+        horizon = read_horizon(X)[used] * table.factor
+        order = table.rows.order()
+        self._fit(table[order], horizon[order], targets[order], weights[order])
+        return self
+
+    def predict(self, X: pd.DataFrame) -> pd.DataFrame | Array:
+        """Return the values `horizon` after each cutoff: a DataFrame if `y` was one."""
+        table = self._read_table(X)
+        return self._label(self._predict(table, read_horizon(X) * table.factor), X)
+
+    def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
+        """Return R², averaged over the columns. Missing cells of `y` are skipped."""
+        predicted = np.reshape(self.predict(X), (len(X), -1))
+        if isinstance(y, pd.DataFrame) and self.target_names_ is not None:
+            y = y[self.target_names_]
+        weights = read_weights(sample_weight, len(X))
+        scores = [
+            r2_score(truth[known], guess[known], sample_weight=weights[known])
+            for truth, guess in zip(_read_targets(y, len(X)).T, predicted.T, strict=True)
+            if (known := ~np.isnan(truth)).any()
+        ]
+        return float(np.mean(scores))
+
+    def _label(self, predicted: Array, X: pd.DataFrame) -> pd.DataFrame | Array:
+        if self.target_names_ is not None:
+            return pd.DataFrame(predicted, index=X.index, columns=self.target_names_)
+        return predicted[:, 0] if self._is_flat_ else predicted
+
+    def _find_sources(self, table: Table, targets: Array, names: list[Any]) -> Array:
+        """Match by value, since meta-estimators drop names and users transform targets."""
+        sources = np.full(len(names), -1)
+        for column, name in enumerate(names):
+            known = np.flatnonzero(~np.isnan(targets[:, column]))
+            known = known[:: len(known) // 1000 + 1]
+            outcomes = table.rows.store.values[table.rows.outcome[known]]
+            agreement = np.isclose(outcomes, targets[known, column, None], atol=0).mean(axis=0)
+            is_namesake = np.array([name == other for other in self.value_names_])
+            if agreement.max() > 0.5:
+                sources[column] = np.argmax(agreement + is_namesake * (agreement > 0.5))
+        return sources
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _read_targets(y: Any, n_rows: int) -> Array:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    frame = pd.DataFrame(y if isinstance(y, pd.DataFrame | pd.Series) else np.asarray(y))
+    check_length(frame, n_rows)
+    return read_values(frame, list(frame.columns))
