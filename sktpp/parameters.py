@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -72,6 +73,10 @@ NON_NEGATIVE = number(lambda value: value >= 0, "a number of at least 0")
 FRACTION = number(lambda value: 0 <= value < 1, "a number from 0 to below 1")
 PROBABILITY = number(lambda value: 0 < value < 1, "a number strictly between 0 and 1")
 JOBS = NONE | number(lambda value: value != 0, "a whole number other than 0", Integral)
+DEVICE = Rule(
+    lambda value: isinstance(value, str) and bool(re.fullmatch(r"auto|(cpu|cuda)(:\d+)?", value)),
+    "'auto', 'cpu', 'cuda' or a numbered device such as 'cuda:1'",
+)
 SEED = (
     NONE
     | at_least(0)

@@ -147,6 +147,11 @@ class Vocabulary:
         row_classes[events] = codes
         return vocabulary, row_classes
 
+    @classmethod
+    def of_types(cls, types: pd.Index, counts: Array) -> Vocabulary:
+        """Return the vocabulary in which each of these types is a class."""
+        return cls(_plain(types), counts, _plain(types), np.arange(len(types)))
+
     @property
     def is_one_to_one(self) -> bool:
         """Whether each class stands for exactly one type, at the same position in `types`."""

@@ -86,15 +86,15 @@ class CovariateEncoder:
         return [name for codec in self.codecs for name in codec.names()]
 
     @property
-    def scaling(self) -> tuple[Array, Array]:
-        """What was subtracted from each encoded column, and what it was then divided by."""
-        pairs = [
-            (codec.mean, codec.scale) if isinstance(codec, _Number) and part == 0 else (0.0, 1.0)
-            for codec in self.codecs
-            for part in range(len(codec.names()))
-        ]
-        means, scales = np.reshape(pairs, (-1, 2)).T
-        return means, scales
+    def scales(self) -> Array:
+        """What each encoded column was divided by."""
+        return np.array(
+            [
+                codec.scale if isinstance(codec, _Number) and part == 0 else 1.0
+                for codec in self.codecs
+                for part in range(len(codec.names()))
+            ]
+        )
 
     def transform(self, X: pd.DataFrame) -> Array:
         """Encode the covariates of `X`, which must be those of training, in any order."""

@@ -27,6 +27,8 @@ class Hazard(ABC):
     xp: ClassVar[Any] = np
     per_row: ClassVar[tuple[str, ...]]
     """The attributes whose first axis runs over rows."""
+    min_rate = 0.0
+    """The least rate at which an event is scored."""
 
     @abstractmethod
     def rates(self, times: Tensor) -> Tensor:
@@ -93,6 +95,5 @@ class Hazard(ABC):
         """Return the log of each row's chance for its class, or for any if that is unseen."""
         xp, classes = self.xp, spans.classes
         own = chances[xp.arange(len(classes), device=classes.device), classes.clip(0)]
-        return xp.log(
-            xp.where(classes >= 0, own, chances.sum(-1)) + xp.finfo(own.dtype).tiny ** 0.9
-        )
+        chance = xp.where(classes >= 0, own, chances.sum(-1)) + xp.finfo(own.dtype).tiny ** 0.9
+        return xp.log(chance.clip(self.min_rate))

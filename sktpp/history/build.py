@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.history.array import HistoryArray
-from sktpp.history.columns import as_tuple, preview
+from sktpp.history.columns import as_tuple, preview, take_labels
 from sktpp.history.cutting import event_rows, live_rows, series_rows
 from sktpp.history.log import Log, read_log
 from sktpp.history.rows import Rows
@@ -244,7 +244,7 @@ def _check_watch(log: Log, end_is_given: bool) -> None:
 def _make_table(log: Log, rows: Rows, horizon: Array | None) -> pd.DataFrame:
     columns: dict[Hashable, Any] = {
         "history": HistoryArray(rows),
-        "sequence": _take_labels(log.store.ids, rows.sequence),
+        "sequence": take_labels(log.store.ids, rows.sequence),
         "cutoff": log.store.clock.to_times(rows.cutoff.copy()).array,
     }
     if horizon is not None:
@@ -262,17 +262,5 @@ def _make_target(rows: Rows) -> pd.Series | pd.DataFrame:
         gaps = store.clock.between(rows.cutoff, rows.until)
         gaps[rows.outcome < 0] = np.nan
         return pd.Series(gaps, name="gap", copy=False)
-    types = _take_labels(store.vocabulary, take_or(store.types, rows.outcome, -1))
+    types = take_labels(store.vocabulary, take_or(store.types, rows.outcome, -1))
     return pd.Series(types, name=store.schema.event, copy=False)
-
-
-def _take_labels(labels: pd.Index, codes: Array) -> Any:
-    """Look codes up in their own dtype. With -1 for missing, integers turn nullable."""
-    has_missing = codes.min(initial=0) < 0
-    if not isinstance(labels.dtype, np.dtype):
-        return labels.array.take(codes, allow_fill=has_missing)
-    if has_missing and labels.dtype.kind in "iu":
-        return pd.arrays.IntegerArray(take_or(labels.to_numpy(), codes, 0), codes < 0)
-    if has_missing and labels.dtype.kind == "b":
-        return pd.arrays.BooleanArray(take_or(labels.to_numpy(), codes, False), codes < 0)
-    return pd.api.extensions.take(labels.to_numpy(), codes, allow_fill=has_missing)

@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_hashable, is_list_like
 
 from sktpp.history.clock import read_times
-from sktpp.history.runs import Array
+from sktpp.history.runs import Array, take_or
 
 NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
@@ -124,3 +124,15 @@ def read_values(records: pd.DataFrame, names: Sequence[Hashable]) -> Array:
                 "Replace those values, with NaN if they are unknown."
             )
     return values
+
+
+def take_labels(labels: pd.Index, codes: Array) -> Any:
+    """Look codes up in their own dtype. With -1 for missing, integers turn nullable."""
+    has_missing = codes.min(initial=0) < 0
+    if not isinstance(labels.dtype, np.dtype):
+        return labels.array.take(codes, allow_fill=has_missing)
+    if has_missing and labels.dtype.kind in "iu":
+        return pd.arrays.IntegerArray(take_or(labels.to_numpy(), codes, 0), codes < 0)
+    if has_missing and labels.dtype.kind == "b":
+        return pd.arrays.BooleanArray(take_or(labels.to_numpy(), codes, False), codes < 0)
+    return pd.api.extensions.take(labels.to_numpy(), codes, allow_fill=has_missing)

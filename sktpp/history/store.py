@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from sktpp.history.clock import Clock
+from sktpp.history.columns import take_labels
 from sktpp.history.runs import Array, run_offsets
 
 Target = Literal["event", "gap", "values"]
@@ -101,6 +102,10 @@ class Store:
             )
         values = self.values[:, [ours.index(name) for name in names]]
         return replace(self, schema=replace(self.schema, values=names), values=values)
+
+    def label_of(self, records: Array) -> Any:
+        """Return these records' labels in the log; missing for a negative position."""
+        return take_labels(self.labels.to_flat_index(), np.maximum(records, -1))
 
     def to_frame(self, records: Array) -> pd.DataFrame:
         """Return these records under the user's column names and labels."""

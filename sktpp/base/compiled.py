@@ -1,0 +1,41 @@
+"""Compiling loops with numba, and running them on threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+
+# Sums may be reordered, but infinities and NaN keep their meaning.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Compile on first use, with a cache on disk wherever numba can write one."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # Neither the install nor the user's cache folder is writable.
+        return numba.njit(**_OPTIONS)(function)
+
+
+def count_threads(n_jobs: int | None) -> int:
+    """Return how many threads to use: `n_jobs`, but no more than this worker's share of cores.
+
+    joblib and Dask tell worker processes their share through ``NUMBA_NUM_THREADS``, or run
+    their tasks on threads, which then get one core each by default.
+    """
+    share = int(numba.config.NUMBA_NUM_THREADS)
+    if n_jobs is None:
+        return share if threading.current_thread() is threading.main_thread() else 1
+    return max(1, share + 1 + n_jobs) if n_jobs < 0 else min(n_jobs, share)
+
+
+def run_all(function: Callable[[Any], Any], items: Iterable[Any], n_threads: int) -> list[Any]:
+    """Return ``[function(item) for item in items]``, computed on threads."""
+    if n_threads == 1:
+        return list(map(function, items))
+    with ThreadPoolExecutor(n_threads) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,36 @@
+"""The solver's heavy steps in torch, for a GPU."""
+
+from __future__ import annotations
+
+import torch
+
+from sktpp.history.runs import Array
+from sktpp.training.devices import find_device
+
+
+class TorchDesign:
+    """One class's design on a torch device, with the methods that `maximise` calls."""
+
+    def __init__(self, features: Array, weights: Array, device: str) -> None:
+        self.device = find_device(device)
+        tiles = torch.from_numpy(features).to(self.device)
+        self.features = tiles.transpose(1, 2).double().contiguous()  # (tiles, events, columns)
+        self.weights = torch.from_numpy(weights).to(self.device).double()
+
+    def _sample(self, coefs: Array, stride: int) -> tuple[torch.Tensor, ...]:
+        features, weights = self.features[::stride].flatten(0, 1), self.weights[::stride].flatten()
+        rates = features @ torch.from_numpy(coefs).to(self.device)
+        return features, weights, torch.where(weights > 0, rates, 1.0)
+
+    def slope(self, coefs: Array, stride: int) -> tuple[float, Array, float]:
+        """As `solver.slope`."""
+        features, weights, rates = self._sample(coefs, stride)
+        sums = torch.stack([weights @ rates.log(), weights.sum()])
+        result = torch.cat([sums, (weights / rates) @ features]).cpu().numpy()
+        return float(result[0]), result[2:].copy(), float(result[1])
+
+    def curvature(self, coefs: Array, stride: int, free: Array) -> Array:
+        """As `solver.curvature`."""
+        features, weights, rates = self._sample(coefs, stride)
+        scaled = features[:, torch.from_numpy(free)] * (weights.sqrt() / rates)[:, None]
+        return (scaled.T @ scaled).cpu().numpy()

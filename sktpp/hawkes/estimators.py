@@ -1,0 +1,267 @@
+"""The Hawkes estimators."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from sktpp.base.classes import Vocabulary
+from sktpp.base.covariates import CovariateEncoder
+from sktpp.base.ticks import event_gaps
+from sktpp.hawkes.exponential import ExponentialKernel
+from sktpp.hawkes.fitting import Problem, Solution
+from sktpp.hawkes.gaussian import GaussianKernel
+from sktpp.hawkes.process import BaseHawkes
+from sktpp.hawkes.search import search_decay
+from sktpp.hawkes.sensitivity import Coordinates
+from sktpp.hawkes.simulation import read_parameters, simulate
+from sktpp.history.clock import read_duration
+from sktpp.history.columns import take_labels
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array
+from sktpp.parameters import COUNT, NONE, POSITIVE, Seed, list_of, one_of
+
+
+class HawkesExpEstimator(BaseHawkes):
+    r"""Hawkes process with exponential kernels, fitted by exact maximum likelihood.
+
+    Each event raises the rate of later ones, and the rise fades:
+
+    .. math:: \lambda_i(t) = \mu_i e^{\gamma \cdot x} + \sum_{t_n < t} e^{b \cdot m_n - c}
+              \sum_d A_{d, i, k_n} \beta_d e^{-\beta_d (t - t_n)}
+
+    Event :math:`n` has type :math:`k_n` and marks :math:`m_n`, and the row has covariates
+    :math:`x`, measured from their training means.
+
+    Parameters
+    ----------
+    decay : "learn", "power-law", float or list of floats, default="learn"
+        The rates :math:`\beta_d`, per unit of time. "learn" finds the best single one.
+        "power-law" spreads a list evenly over the logarithms of the data's time scales, so that
+        their sum can follow a power law, as aftershocks and retweets need.
+    l1 : float, default=0
+        Subtracts ``l1 * sum(A)`` from the total log-likelihood, which sets weak links to 0.
+    l2 : float, default=0
+        Subtracts ``l2 / 2 * sum(A ** 2)``.
+    warm_start : bool, default=False
+        Whether to start from the last fit, whose types and unit are kept.
+    n_jobs : int, optional
+        Number of threads. The default is all cores, or a worker's share in a parallel search.
+    device : str, default="cpu"
+        A torch device such as "cuda" for the Newton steps' sums. "cpu" and "auto" use compiled
+        code instead, and do not import torch.
+
+    Attributes
+    ----------
+    baseline_ : ndarray of shape (n_classes,)
+        :math:`\mu`.
+    adjacency_ : ndarray of shape (n_classes, n_types)
+        ``[i, j]`` is the expected number of ``classes_[i]`` caused by one ``types_[j]``. It is
+        square unless some types occur only in histories; those come last.
+    components_ : ndarray of shape (n_decays, n_classes, n_types)
+        :math:`A`, whose sum over the decays is `adjacency_`.
+    decay_ : float or ndarray of shape (n_decays,)
+        :math:`\beta`.
+    mark_coef_ : ndarray of shape (n_marks,)
+        :math:`b`, for the table's `values`. A missing mark counts as the training mean.
+    mark_offset_ : float
+        :math:`c`, which makes the marks' factor average 1 in training.
+    covariate_coef_ : Series
+        :math:`\gamma`, by the covariates' names.
+    baseline_se_, adjacency_se_, decay_se_ : ndarray, ndarray, float
+        Standard errors from the joint Fisher information; NaN for an estimate of 0 and for a
+        decay that was not learned.
+    spectral_radius_ : float
+        From 1 up, the process explodes. NaN if `y` merged types.
+    min_rate_ : float
+        Half an event in all the time watched. Scores take no rate to be lower, so that an event
+        which the fit holds impossible scores badly but finitely.
+    n_iter_ : int
+        Newton steps in the last solve, for the class that needed most.
+    """
+
+    _rules: ClassVar = {
+        "decay": one_of("learn", "power-law") | POSITIVE | list_of(POSITIVE),
+        **BaseHawkes._rules,
+    }
+
+    def __init__(
+        self,
+        decay: Literal["learn", "power-law"] | ArrayLike = "learn",
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.decay = decay
+        self.l1 = l1
+        self.l2 = l2
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def _solve(
+        self, problem: Problem, shape: Any, start: Array | None
+    ) -> tuple[Solution, Coordinates]:
+        decays = self.decay
+        if isinstance(decays, str):
+            gaps, longest = _time_scales(problem.table.rows, self.mean_gap_)
+            if decays == "learn":
+                # No kernel gains from fading faster than the shortest gap.
+                limits = 0.01 / longest, 2 / gaps.min()
+                solution = search_decay(problem, shape(ExponentialKernel(np.ones(1))), *limits)
+                return solution, Coordinates.for_problem(problem, None, limits)
+            shortest = min(np.quantile(gaps, 0.002), longest / 4)
+            n_decays = min(int(np.log(longest / shortest) / np.log(4)) + 2, 14)
+            decays = np.geomspace(1 / longest, 1 / shortest, n_decays)
+        kernel = ExponentialKernel(np.asarray(decays))
+        return problem.solve(shape(kernel), start), Coordinates.for_problem(problem, kernel)
+
+    def _keep_kernel(self, kernel: ExponentialKernel, errors: Array) -> None:
+        is_learned = isinstance(self.decay, str) and self.decay == "learn"
+        is_single = is_learned or (not isinstance(self.decay, str) and np.ndim(self.decay) == 0)
+        self.decay_ = float(kernel.decays[0]) if is_single else kernel.decays.copy()
+        self.decay_se_ = float(self.decay_ * errors[0]) if is_learned else np.nan
+
+    def _kernel(self) -> ExponentialKernel:
+        return ExponentialKernel(np.asarray(self.decay_))
+
+    @classmethod
+    def from_parameters(
+        cls,
+        baseline: ArrayLike,
+        adjacency: ArrayLike,
+        decay: ArrayLike,
+        *,
+        classes: ArrayLike | None = None,
+        unit: Any = None,
+    ) -> Self:
+        """Build a fitted model.
+
+        Parameters
+        ----------
+        baseline : float or array-like of shape (n_types,)
+        adjacency : float or array-like of shape (n_types, n_types)
+            With a list of decays, of shape ``(n_decays, n_types, n_types)``.
+        decay : float or list of floats
+        classes : array-like of shape (n_types,), optional
+            Names of the types. The default is 0, 1, ...
+        unit : duration, optional
+            The unit of `baseline` and `decay`. The default is that of each table passed.
+        """
+        rates, components, decays = read_parameters(baseline, adjacency, decay)
+        labels = pd.Index(np.arange(len(rates)) if classes is None else np.asarray(classes, object))
+        if len(labels) != len(rates) or not labels.is_unique:
+            raise ValueError(
+                f"Got classes={classes!r}, but it must hold {len(rates)} different names, one for "
+                "each baseline."
+            )
+        model = cls(decay)
+        model.unit_ = None if unit is None else read_duration(unit, "unit")
+        model.value_names_, model.covariates_ = (), CovariateEncoder({})
+        model.mean_gap_ = 1 / (rates.sum() or decays.min())
+        model._set_vocabulary(
+            Vocabulary.of_types(labels.infer_objects(), rates + 1e-9 / model.mean_gap_)
+        )
+        model._set_parameters(rates, components)
+        model._keep_kernel(ExponentialKernel(decays), np.zeros(0))
+        model.mark_coef_, model._covariate_coef_, model.min_rate_ = np.zeros(0), np.zeros(0), 0.0
+        model._uses_values = False
+        return model
+
+    def simulate(
+        self,
+        end: float,
+        n_sequences: int = 1,
+        random_state: Seed = None,
+        *,
+        max_events: int | None = None,
+    ) -> pd.DataFrame:
+        """Simulate new sequences from time 0 to `end`, in the unit of the fit.
+
+        The arguments and the result are those of `sktpp.datasets.make_hawkes`, with the model's
+        own type names. Covariates are at their training means.
+        """
+        records = simulate(*self._plain_parameters(), end, n_sequences, random_state, max_events)
+        codes = records["event"].to_numpy(np.int64, na_value=-1)
+        return records.assign(event=take_labels(self.vocabulary_.classes, codes))
+
+    def _plain_parameters(self) -> tuple[Array, Array, Array]:
+        """Return the baseline, square components and decays, which must be the whole model."""
+        check_is_fitted(self)
+        if len(self.mark_coef_) or not self.vocabulary_.is_one_to_one:
+            raise ValueError(
+                "This needs a model without marks whose classes are its event types, one to one. "
+                "Refit without values, and merge types in the log instead of in y."
+            )
+        return self.baseline_, self.components_[..., : len(self.classes_)], self._kernel().decays
+
+
+class HawkesGaussianEstimator(BaseHawkes):
+    """Hawkes process whose kernels are sums of Gaussians, so that an effect can peak late.
+
+    It is fitted like `HawkesExpEstimator`, and has the same attributes but for the decay. Time
+    grows with the number of events within `max_lag` of each other.
+
+    Parameters
+    ----------
+    n_gaussians : int, default=5
+        Number of Gaussians. Their means run evenly from 0 to `max_lag`, two standard deviations
+        apart.
+    max_lag : float, optional
+        In the table's unit. The default is five times the typical gap: the mean of all but the
+        longest tenth.
+    l1, l2, warm_start, n_jobs, device
+        As in `HawkesExpEstimator`.
+
+    Attributes
+    ----------
+    max_lag_ : float
+        The mean of the last Gaussian.
+    """
+
+    _rules: ClassVar = {"n_gaussians": COUNT, "max_lag": NONE | POSITIVE, **BaseHawkes._rules}
+
+    def __init__(
+        self,
+        n_gaussians: int = 5,
+        *,
+        max_lag: float | None = None,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.n_gaussians = n_gaussians
+        self.max_lag = max_lag
+        self.l1 = l1
+        self.l2 = l2
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def _solve(
+        self, problem: Problem, shape: Any, start: Array | None
+    ) -> tuple[Solution, Coordinates]:
+        gaps = np.sort(_time_scales(problem.table.rows, self.mean_gap_)[0])
+        self.max_lag_ = float(self.max_lag or 5 * gaps[: len(gaps) - len(gaps) // 10].mean())
+        kernel = GaussianKernel(self.n_gaussians, self.max_lag_)
+        return problem.solve(shape(kernel), start), Coordinates.for_problem(problem, kernel)
+
+    def _kernel(self) -> GaussianKernel:
+        return GaussianKernel(len(self.components_), self.max_lag_)
+
+
+def _time_scales(rows: Rows, typical: float) -> tuple[Array, float]:
+    """Return the positive gaps, and the longest time for which a sequence was watched."""
+    gaps = event_gaps(rows)
+    gaps = gaps[gaps > 1e-12 * typical]
+    longest = rows.store.clock.between(rows.store.starts.take(rows.sequence), rows.until).max()
+    return gaps if len(gaps) else np.array([longest]), float(longest)

@@ -1,0 +1,1 @@
+"""Batching, the skorch net and devices, shared by the neural families."""

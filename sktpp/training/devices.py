@@ -1,0 +1,18 @@
+"""Choosing a torch device."""
+
+from __future__ import annotations
+
+import torch
+
+
+def find_device(name: str, *, strict: bool = True) -> torch.device:
+    """Return the device; "auto" is a GPU if there is one. One that is absent raises if `strict`."""
+    device = torch.device("cuda" if name == "auto" else name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        if strict and name != "auto":
+            raise ValueError(
+                f"Got device={name!r}, but torch finds {torch.cuda.device_count()} CUDA devices. "
+                "Use device='auto' or 'cpu', or install a CUDA build of torch."
+            )
+        return torch.device("cpu")
+    return device
