@@ -10,26 +10,42 @@ if TYPE_CHECKING:
     from sktpp.baselines import LastValueRegressor, MarkovRenewalEstimator, PoissonEstimator
     from sktpp.hawkes import HawkesExpEstimator, HawkesGaussianEstimator
     from sktpp.model_selection import SequenceKFold, TemporalSplit
-    from sktpp.neural import THPEstimator, VNTPPClassifier, VNTPPEstimator
-    from sktpp.preprocessing import IrregularResampler, IsolationForestFilter
-    from sktpp.series import AttentionLSTMRegressor
+    from sktpp.neural import (
+        GapMixtureEstimator,
+        SAHPEstimator,
+        THPEstimator,
+        VNTPPClassifier,
+        VNTPPEstimator,
+    )
+    from sktpp.preprocessing import (
+        GridResampler,
+        HistoryFeaturizer,
+        IrregularResampler,
+        IsolationForestFilter,
+    )
+    from sktpp.series import AttentionLSTMRegressor, TimeAwareLSTMRegressor
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that nobody waits for torch or numba without need.
 _HOMES = {
     "AttentionLSTMRegressor": "series",
+    "GapMixtureEstimator": "neural",
+    "GridResampler": "preprocessing",
     "HawkesExpEstimator": "hawkes",
     "HawkesGaussianEstimator": "hawkes",
+    "HistoryFeaturizer": "preprocessing",
     "IrregularResampler": "preprocessing",
     "IsolationForestFilter": "preprocessing",
     "LastValueRegressor": "baselines",
     "MarkovRenewalEstimator": "baselines",
     "NextEventClassifier": "base",
     "PoissonEstimator": "baselines",
+    "SAHPEstimator": "neural",
     "SequenceKFold": "model_selection",
     "THPEstimator": "neural",
     "TemporalSplit": "model_selection",
+    "TimeAwareLSTMRegressor": "series",
     "VNTPPClassifier": "neural",
     "VNTPPEstimator": "neural",
     "WaitingTimeRegressor": "base",

@@ -87,6 +87,15 @@ SEED = (
 )
 
 
+def check_heads(hidden_size: int, n_heads: int) -> None:
+    """Check that attention heads can share the width equally."""
+    if hidden_size % n_heads:
+        raise ValueError(
+            f"Got hidden_size={hidden_size} and n_heads={n_heads}, but hidden_size must be a "
+            "multiple of n_heads."
+        )
+
+
 def make_rng(random_state: Seed) -> np.random.Generator:
     """Return a generator. None takes fresh entropy, never NumPy's global state."""
     SEED.check("random_state", random_state)

@@ -28,9 +28,11 @@ class _Number:
     def names(self) -> list[str]:
         return [str(self.name), f"{self.name} is missing"][: 1 + self.flags_missing]
 
-    def encode(self, X: pd.DataFrame) -> list[Array]:
-        values = (read_values(X, [self.name])[:, 0] - self.mean) / self.scale
-        return [np.nan_to_num(values), np.isnan(values)][: 1 + self.flags_missing]
+    def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
+        given = read_values(X, [self.name])[:, 0]
+        values = np.where(np.isnan(given), self.mean, given)
+        values = (values - self.mean) / self.scale if standardise else values
+        return [values, np.isnan(given)][: 1 + self.flags_missing]
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class _Category:
         missing = [f"{self.name} is missing"] if self.flags_missing else []
         return [f"{self.name}={level}" for level in self.levels] + missing
 
-    def encode(self, X: pd.DataFrame) -> list[Array]:
+    def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
         column = X[self.name]
         codes = pd.Index(self.levels).get_indexer(column)
         missing = [column.isna().to_numpy()] if self.flags_missing else []
@@ -96,7 +98,7 @@ class CovariateEncoder:
             ]
         )
 
-    def transform(self, X: pd.DataFrame) -> Array:
+    def transform(self, X: pd.DataFrame, standardise: bool = True) -> Array:
         """Encode the covariates of `X`, which must be those of training, in any order."""
         expected, found = [codec.name for codec in self.codecs], covariate_names(X)
         if set(expected) != set(found):
@@ -104,5 +106,5 @@ class CovariateEncoder:
                 f"X has the covariates {found}, but the model was fitted with {expected}. "
                 f"Build both tables with the same static columns. {COLUMN_TRANSFORMER}"
             )
-        columns = [column for codec in self.codecs for column in codec.encode(X)]
+        columns = [column for codec in self.codecs for column in codec.encode(X, standardise)]
         return np.stack(columns, axis=1, dtype=np.float64) if columns else np.zeros((len(X), 0))

@@ -79,13 +79,18 @@ class Table:
     def __getitem__(self, which: Any) -> Table:
         return Table(self.rows[which], self.covariates[which], self.factor)
 
+    def sorted(self) -> tuple[Table, Array]:
+        """Return the rows by sequence and time, and the position that each had."""
+        order = self.rows.order()
+        return self[order], np.arange(len(self.rows))[order]
+
 
 class TableModel(TableEstimator):
     """Base of predictors, which must see later tables as they saw the first."""
 
-    _predicts_series: ClassVar[bool]
+    _predicts_series: ClassVar[bool | None]
     _uses_covariates: ClassVar[bool] = False
-    _uses_values: ClassVar[bool] = False
+    _uses_values = False
 
     unit_: pd.Timedelta | None
 
@@ -97,8 +102,11 @@ class TableModel(TableEstimator):
         if not weights.any():
             raise ValueError("X has no rows with weight to fit on. Pass at least one.")
         used: Any = slice(None) if weights.all() else np.flatnonzero(weights)
-        if hasattr(self, "unit_"):  # A warm start keeps the encodings that it has learned.
-            return self._read_table(X)[used], weights[used], used
+        if not hasattr(self, "unit_"):  # A warm start keeps the encodings that it has learned.
+            self._learn_form(X, rows, used)
+        return self._to_table(X, rows)[used], weights[used], used
+
+    def _learn_form(self, X: pd.DataFrame, rows: Rows, used: Any) -> None:
         names = covariate_names(X)
         if names and not self._uses_covariates:
             raise ValueError(
@@ -109,29 +117,25 @@ class TableModel(TableEstimator):
         self.unit_ = rows.store.clock.unit
         self.value_names_ = rows.store.schema.values
         self.covariates_ = CovariateEncoder({name: X[name].iloc[used] for name in names})
-        return Table(rows, self.covariates_.transform(X), 1.0)[used], weights[used], used
 
     def _read_table(self, X: pd.DataFrame) -> Table:
-        check_is_fitted(self)
-        rows = self._read_rows(X)
-        clock, factor = rows.store.clock, 1.0
-        if (clock.unit is None) != (self.unit_ is None) and hasattr(self, "n_features_in_"):
-            raise ValueError(
-                f"The model was fitted on {'numeric' if clock.unit else 'date or duration'} "
-                f"times, but X has {clock.dtype} times, so their units cannot be matched. "
-                "Build both tables from the same kind of time column."
-            )
-        store = rows.store
-        if clock.unit is not None and self.unit_ is not None and clock.unit != self.unit_:
-            store = replace(store, clock=replace(clock, unit=self.unit_))
-            factor = clock.unit / self.unit_
+        if not hasattr(self, "covariates_"):
+            check_is_fitted(self, "covariates_")
+        return self._to_table(X, self._read_rows(X))
+
+    def _to_table(self, X: pd.DataFrame, rows: Rows) -> Table:
+        store, factor = rows.store, 1.0
+        is_from_parameters = not hasattr(self, "n_features_in_")
+        if store.clock.unit != self.unit_ and not (is_from_parameters and self.unit_ is None):
+            factor = 1 / store.clock.factor_from(self.unit_)
+            store = replace(store, clock=replace(store.clock, unit=self.unit_))
         if self._uses_values:
             store = store.with_values(self.value_names_)
         return Table(replace(rows, store=store), self.covariates_.transform(X), factor)
 
     def _read_rows(self, X: pd.DataFrame) -> Rows:
         rows = read_rows(X)
-        if rows.store.is_series != self._predicts_series:
+        if self._predicts_series not in (None, rows.store.is_series):
             fix = (
                 "Pass values=[...] and target='values' to make_xy."
                 if self._predicts_series

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from sktpp.base import quadrature
-from sktpp.base.classes import NO_EVENT
 from sktpp.base.ticks import Spans
 
 Tensor = Any
@@ -27,6 +26,8 @@ class Hazard(ABC):
     xp: ClassVar[Any] = np
     per_row: ClassVar[tuple[str, ...]]
     """The attributes whose first axis runs over rows."""
+    has_moments: ClassVar[bool] = False
+    """Whether a torch hazard overrides `moments` with a closed form."""
     min_rate = 0.0
     """The least rate at which an event is scored."""
 
@@ -34,9 +35,12 @@ class Hazard(ABC):
     def rates(self, times: Tensor) -> Tensor:
         """Return each class's rate, of shape ``(n_rows, n_times, n_classes)``."""
 
-    @abstractmethod
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
-        """Return the exact integral of `rates` from `start` to ``start + width``."""
+        """Return the exact integral of `rates` from `start` to ``start + width``.
+
+        Only a hazard that overrides both `integral` and `log_likelihood` can do without.
+        """
+        raise NotImplementedError
 
     def __getitem__(self, rows: Any) -> Self:
         part = copy.copy(self)
@@ -89,9 +93,9 @@ class Hazard(ABC):
             reached = xp.exp(totals - totals.cumsum(1))
             weights = reached * (-xp.expm1(-totals) / totals) / spans.resolution
             chances = (weights[:, :, None] * parts[:, 1:]).sum(1)
-        return xp.where(spans.classes == NO_EVENT, 0.0, self.log_chance(chances, spans)) - silence
+        return xp.where(spans.has_event, self._log_chance(chances, spans), 0.0) - silence
 
-    def log_chance(self, chances: Tensor, spans: Spans) -> Tensor:
+    def _log_chance(self, chances: Tensor, spans: Spans) -> Tensor:
         """Return the log of each row's chance for its class, or for any if that is unseen."""
         xp, classes = self.xp, spans.classes
         own = chances[xp.arange(len(classes), device=classes.device), classes.clip(0)]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.base import quadrature
-from sktpp.base.classes import NO_EVENT, Vocabulary, read_labels
+from sktpp.base.classes import Vocabulary, read_labels
 from sktpp.base.estimator import Table, TableModel, atomic_fit, read_weights, require_outcomes
 from sktpp.base.hazard import Hazard
 from sktpp.base.limits import check_size
@@ -167,7 +167,7 @@ class BasePointProcess(TableModel, ABC):
         result = np.empty(len(classes))
         for positions, hazard, _ in self._chunks(table, 1 + spans.n_pieces):
             result[positions] = hazard.log_likelihood(spans[positions])
-        return result + np.log(table.factor) * (classes != NO_EVENT)
+        return result + np.log(table.factor) * spans.has_event
 
     def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
         """Return the log-likelihood per event, censored rows included in the sum."""
@@ -204,11 +204,10 @@ class BasePointProcess(TableModel, ABC):
         rows = table.rows
         if not len(rows):
             return
-        order = rows.order()
-        places = np.arange(len(rows))[order]
+        table, places = table.sorted()
         elapsed = rows.store.clock.between(rows.origin, rows.cutoff)
         size = max(1, _CHUNK // (max(n_times, 1) * max(len(self.classes_), 8)))
-        for positions, hazard in self._hazards(table[order]):
+        for positions, hazard in self._hazards(table):
             for start in range(0, len(positions), size):
                 part = places[positions[start : start + size]]
                 yield part, hazard[start : start + size], elapsed[part]

@@ -99,7 +99,7 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         for column, name in enumerate(names):
             known = np.flatnonzero(~np.isnan(targets[:, column]))
             known = known[:: len(known) // 1000 + 1]
-            outcomes = table.rows.store.values[table.rows.outcome[known]]
+            outcomes = table.rows.store.logged[table.rows.outcome[known]]
             agreement = np.isclose(outcomes, targets[known, column, None], atol=0).mean(axis=0)
             is_namesake = np.array([name == other for other in self.value_names_])
             if agreement.max() > 0.5:

@@ -82,6 +82,11 @@ class Spans:
         n_pieces = 1 if resolution < 0.02 * scale else 4
         return cls(begin, low - begin, low, width, classes, resolution, n_pieces)
 
+    @property
+    def has_event(self) -> Any:
+        """Which rows end in an event."""
+        return self.classes != NO_EVENT
+
     def __getitem__(self, rows: Any) -> Spans:
         return self.map(lambda values: values[rows])
 

@@ -204,6 +204,7 @@ def _empty_store() -> Store:
         times=ticks,
         types=np.zeros(0, np.int32),
         values=np.zeros((0, 0)),
+        logged=np.zeros((0, 0)),
         hidden=np.zeros(0, bool),
         labels=nobody,
         offsets=np.zeros(1, np.int64),

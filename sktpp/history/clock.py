@@ -162,6 +162,16 @@ class Clock:
         zone = getattr(self.dtype, "tz", None)
         return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
 
+    def factor_from(self, unit: pd.Timedelta | None) -> float:
+        """Return the length, in this clock's unit, of the unit that an estimator was fitted in."""
+        if (unit is None) != (self.unit is None):
+            raise ValueError(
+                f"The estimator was fitted on {'numeric' if unit is None else 'date or duration'} "
+                f"times, but X has {self.dtype} times, so their units cannot be matched. "
+                "Build both tables from the same kind of time column."
+            )
+        return 1.0 if unit is None else unit / self.unit
+
     def between(self, earlier: Array, later: Array) -> Array:
         """Return the waits between ticks."""
         return (later - earlier) / self.ticks_per_unit

@@ -108,12 +108,14 @@ def read_log(
     heads = np.where(np.diff(offsets) > 0, offsets[:-1], -1)
     starts = take_or(ticks, heads, 0 if first is None else first)
     types, vocabulary = _read_events(records, schema, order)
+    values = read_values(records, schema.values)[order]
     store = Store(
         schema=schema,
         clock=clock,
         times=ticks.copy() if isinstance(order, slice) else ticks,
         types=types,
-        values=read_values(records, schema.values)[order],
+        values=values,
+        logged=values,
         hidden=np.zeros(len(ticks), bool),
         labels=records.index[order],
         offsets=offsets,

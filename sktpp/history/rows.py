@@ -109,8 +109,7 @@ class Rows:
 
     def windows(self, length: int) -> Array:
         """Return the positions of each row's last `length` records, latest last, -1 before them."""
-        shown = np.flatnonzero(~self.store.hidden)
-        latest = self.latest
+        shown, latest = self.store.shown, self.latest
         ranks = np.searchsorted(shown, latest)[:, None] + np.arange(1 - length, 0)
         earlier = take_or(shown, ranks, -1)
         earlier[earlier < self.first[:, None]] = -1

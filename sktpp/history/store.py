@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -41,6 +41,8 @@ class Store:
         Positions in `vocabulary`.
     values : ndarray of shape (n_records, n_values)
         Measurements or marks; NaN where missing.
+    logged : ndarray of shape (n_records, n_values)
+        The values before any transformer, which are what outcomes hold.
     hidden : ndarray of shape (n_records,)
         Records that a history shows only as its latest.
     labels : Index of shape (n_records,)
@@ -62,6 +64,7 @@ class Store:
     times: Array
     types: Array
     values: Array
+    logged: Array
     hidden: Array
     labels: pd.Index
     offsets: Array
@@ -79,6 +82,17 @@ class Store:
     def first_records(self) -> Array:
         """For each record, the position of its sequence's first."""
         return np.repeat(self.offsets[:-1], np.diff(self.offsets))
+
+    @property
+    def gaps(self) -> Array:
+        """For each record, the wait since the one before in its sequence; 0 for the first."""
+        earlier = np.maximum(np.arange(len(self.times)) - 1, self.first_records)
+        return self.clock.between(self.times[earlier], self.times)
+
+    @cached_property
+    def shown(self) -> Array:
+        """Positions of the records that are not hidden."""
+        return np.flatnonzero(~self.hidden)
 
     def on(self, clock: Clock) -> Store:
         """Return the same records on an equal or finer clock."""
@@ -100,8 +114,10 @@ class Store:
                 f"The table has values={list(ours)}, but the estimator was fitted with "
                 f"values={list(names)}. Build both tables with the same values."
             )
-        values = self.values[:, [ours.index(name) for name in names]]
-        return replace(self, schema=replace(self.schema, values=names), values=values)
+        order, schema = [ours.index(name) for name in names], replace(self.schema, values=names)
+        return replace(
+            self, schema=schema, values=self.values[:, order], logged=self.logged[:, order]
+        )
 
     def label_of(self, records: Array) -> Any:
         """Return these records' labels in the log; missing for a negative position."""
@@ -150,6 +166,7 @@ def concat_stores(stores: Sequence[Store]) -> Store:
             dtype=np.int32,
         ),
         values=joined("values"),
+        logged=joined("logged"),
         hidden=joined("hidden"),
         labels=head.labels.append([other.labels for other in others]),
         offsets=run_offsets(np.concatenate([np.diff(store.offsets) for store in stores])),

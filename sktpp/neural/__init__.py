@@ -1,0 +1,15 @@
+"""Neural point processes."""
+
+from sktpp.neural.attention_models import SAHPEstimator, THPEstimator
+from sktpp.neural.gap_mixture import GapMixtureEstimator
+from sktpp.neural.process import BaseNeuralProcess
+from sktpp.neural.vntpp import VNTPPClassifier, VNTPPEstimator
+
+__all__ = [
+    "BaseNeuralProcess",
+    "GapMixtureEstimator",
+    "SAHPEstimator",
+    "THPEstimator",
+    "VNTPPClassifier",
+    "VNTPPEstimator",
+]

@@ -1,0 +1,157 @@
+"""Transformer Hawkes and self-attentive Hawkes processes."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Literal
+
+from torch import nn
+
+from sktpp.base.ticks import Spans
+from sktpp.neural.encoders import AttentionEncoder, Encoder
+from sktpp.neural.heads import ClassScores, DecayHead, LinearHead
+from sktpp.neural.process import BaseNeuralProcess
+from sktpp.parameters import COUNT, Seed, at_least
+
+
+class BaseAttentionProcess(BaseNeuralProcess):
+    """Base of the point processes whose encoder is a Transformer."""
+
+    _rules: ClassVar = {
+        "n_layers": COUNT,
+        "n_heads": COUNT,
+        "max_history": at_least(2),
+        **BaseNeuralProcess._rules,
+    }
+
+    def __init__(
+        self,
+        *,
+        n_layers: int = 2,
+        n_heads: int = 4,
+        max_history: int = 256,
+        hidden_size: int = 64,
+        dropout: float = 0.1,
+        shortcuts: bool = True,
+        calendar: bool = True,
+        max_epochs: int = 200,
+        patience: int = 6,
+        validation_fraction: float = 0.1,
+        learning_rate: float = 0.003,
+        weight_decay: float = 0.05,
+        batch_size: int | Literal["auto"] = "auto",
+        warm_start: bool = False,
+        callbacks: list[Any] | None = None,
+        device: str = "auto",
+        mixed_precision: bool = False,
+        random_state: Seed = None,
+        verbose: int | Literal["auto"] = "auto",
+    ) -> None:
+        self.n_layers = n_layers
+        self.n_heads = n_heads
+        self.max_history = max_history
+        self.hidden_size = hidden_size
+        self.dropout = dropout
+        self.shortcuts = shortcuts
+        self.calendar = calendar
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.device = device
+        self.mixed_precision = mixed_precision
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _build_encoder(self) -> Encoder:
+        return AttentionEncoder(
+            self.hidden_size, self.n_layers, self.n_heads, self.dropout, self.max_history
+        )
+
+
+class THPEstimator(BaseAttentionProcess):
+    r"""Transformer Hawkes process (Zuo et al., 2020).
+
+    With :math:`h` the Transformer's state at the last record and :math:`t` the time since,
+
+    .. math:: \lambda_k(t) = g_k \, \text{softplus}(w_k \cdot h + b_k + \alpha_k t)
+
+    Parameters
+    ----------
+    n_layers : int, default=2
+        Number of Transformer layers.
+    n_heads : int, default=4
+        Attention heads per layer; must divide `hidden_size`.
+    max_history : int, default=256
+        How many of the latest records each layer attends to. Time and memory are linear in the
+        length of longer sequences.
+    hidden_size : int, default=64
+        Width of the network.
+    dropout : float, default=0.1
+        Share of activations dropped in training.
+    shortcuts : bool, default=True
+        Whether to add what the papers lack: decayed counts of the commonest types as inputs, a
+        direct path from those and from the last type to their own rates, and here a slope and
+        a gain that depend on the state.
+    calendar : bool, default=True
+        Whether to read each record's time of day and week, on a clock of dates.
+    max_epochs : int, default=200
+        Most passes over the training data.
+    patience : int, default=6
+        Stop after this many epochs without a better validation loss, and keep the best weights.
+    validation_fraction : float, default=0.1
+        Share of the training rows held out for that, up to 50,000. With 0, all epochs are run.
+    learning_rate : float, default=0.003
+        AdamW's step, which is halved when the validation loss stalls.
+    weight_decay : float, default=0.05
+        AdamW's weight decay.
+    batch_size : int or "auto", default="auto"
+        Records per batch. "auto" grows with the square root of their number.
+    warm_start : bool, default=False
+        Whether to go on from the last fit, whose network, types and scales are kept.
+    callbacks : list of skorch callbacks, optional
+        Each fit uses copies of them.
+    device : str, default="auto"
+        "cpu", "cuda" or "cuda:1". "auto" uses a GPU if there is one.
+    mixed_precision : bool, default=False
+        Whether to train the encoder in bfloat16 on a GPU.
+    random_state : int, generator or None, default=None
+        Seed for the weights, the held-out rows, the batches and all noise.
+    verbose : int or "auto", default="auto"
+        0 is silent, 1 shows a progress bar and 2 prints every epoch. "auto" shows the bar on
+        long fits in a terminal or notebook.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The event types that the model predicts.
+    resolution_ : float
+        The step in which the training clock ticks. Each gap is scored by its tick.
+    module_ : torch.nn.Module
+        The trained network, on the CPU.
+    history_ : skorch.history.History
+        Each epoch's `train_loss` and `valid_loss`, per event and in typical gaps.
+    n_iter_ : int
+        Number of epochs that the last fit ran.
+    """
+
+    def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
+        return LinearHead(scores, is_soft=True, size=size if self.shortcuts else None)
+
+
+class SAHPEstimator(BaseAttentionProcess):
+    r"""Self-attentive Hawkes process (Zhang et al., 2020).
+
+    The Transformer's state sets each type's final level :math:`\mu_k`, its first level
+    :math:`\eta_k`, and how fast one turns into the other:
+
+    .. math:: \lambda_k(t) = \text{softplus}(\mu_k + (\eta_k - \mu_k) e^{-\gamma_k t})
+
+    The parameters and attributes are those of `THPEstimator`.
+    """
+
+    def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
+        return DecayHead(scores, size)

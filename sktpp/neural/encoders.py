@@ -1,0 +1,142 @@
+"""Encoders, which turn a sequence of embedded tokens into a state after each.
+
+An encoder's `forward(inputs, ages, memory, lengths)` returns the states, and given `lengths` its
+memory after that many tokens of each sequence. Passing the memory back continues from there. A
+memory is a tuple of tensors whose first axis runs over the sequences.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sktpp.parameters import check_heads
+from sktpp.training.noise import Dropout
+
+Memory = tuple[Tensor, ...]
+
+
+class Encoder(nn.Module):
+    """Base of encoders.
+
+    Attributes
+    ----------
+    window : int
+        The most tokens in a training window.
+    reach : float
+        How many earlier tokens can affect a state.
+    """
+
+    window: int
+    reach: float = math.inf
+
+
+class RecurrentEncoder(Encoder):
+    """An LSTM. It trains on windows, and otherwise carries its state through whole sequences."""
+
+    def __init__(self, size: int, n_layers: int, dropout: float, window: int = 96) -> None:
+        super().__init__()
+        self.window = window
+        self.lstm = nn.LSTM(size, size, n_layers, batch_first=True)
+        self.dropout = Dropout(dropout)
+
+    def forward(
+        self,
+        inputs: Tensor,
+        ages: Tensor,
+        memory: Memory | None = None,
+        lengths: Tensor | None = None,
+    ) -> tuple[Tensor, Memory | None]:
+        start = memory and tuple(each.transpose(0, 1).contiguous() for each in memory)
+        width = inputs.shape[1]
+        if lengths is None or bool((lengths == width).all()):
+            states, last = self.lstm(inputs, start)
+        else:
+            packed = nn.utils.rnn.pack_padded_sequence(inputs, lengths.cpu(), True, False)
+            states, last = self.lstm(packed, start)
+            states = nn.utils.rnn.pad_packed_sequence(states, True, total_length=width)[0]
+        return self.dropout(states + inputs), tuple(each.transpose(0, 1) for each in last)
+
+
+class _Block(nn.Module):
+    """Causal self-attention and a feed-forward layer, each normalised first."""
+
+    def __init__(self, size: int, n_heads: int, dropout: float) -> None:
+        super().__init__()
+        self.n_heads = n_heads
+        self.norms = nn.ModuleList([nn.LayerNorm(size), nn.LayerNorm(size)])
+        self.project, self.merge = nn.Linear(size, 3 * size), nn.Linear(size, size)
+        self.widen, self.narrow = nn.Linear(size, 2 * size), nn.Linear(2 * size, size)
+        self.dropout = Dropout(dropout)
+
+    def forward(self, x: Tensor, past: Tensor | None, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        projected = self.project(self.norms[0](x)).unflatten(-1, (3, self.n_heads, -1))
+        queries, keys, values = projected.unbind(2)  # each (batch, tokens, heads, width)
+        pairs = projected[:, :, 1:]
+        if past is not None:
+            pairs = torch.cat([past, pairs], dim=1)
+            keys, values = pairs.unbind(2)
+        attended = F.scaled_dot_product_attention(
+            queries.transpose(1, 2),
+            keys.transpose(1, 2),
+            values.transpose(1, 2),
+            attn_mask=mask,
+            is_causal=mask is None,
+        )
+        x = x + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
+        return x + self.dropout(self.narrow(F.relu(self.widen(self.norms[1](x))))), pairs
+
+
+class AttentionEncoder(Encoder):
+    """A Transformer in which each token attends to the last `window`, itself included.
+
+    Tokens get the sinusoidal encoding of their age (Eom et al., equation 8). The memory holds
+    each layer's recent keys and values, right-aligned, and how many of them are real.
+    """
+
+    def __init__(self, size: int, n_layers: int, n_heads: int, dropout: float, window: int) -> None:
+        super().__init__()
+        check_heads(size, n_heads)
+        self.window, self.reach = window, n_layers * (window - 1)
+        self.blocks = nn.ModuleList(_Block(size, n_heads, dropout) for _ in range(n_layers))
+        self.norm = nn.LayerNorm(size)
+        self.time_gain = nn.Parameter(torch.full((size,), 0.1))
+        axes = torch.arange(size, dtype=torch.float64)
+        self.turns: Tensor
+        self.register_buffer("turns", 10_000 ** (-(axes // 2 * 2) / size) / (2 * math.pi))
+        self.phases: Tensor
+        self.register_buffer("phases", (axes % 2 * math.pi / 2).float())
+
+    def forward(
+        self,
+        inputs: Tensor,
+        ages: Tensor,
+        memory: Memory | None = None,
+        lengths: Tensor | None = None,
+    ) -> tuple[Tensor, Memory | None]:
+        angles = (ages[..., None] * self.turns).frac_().float().mul_(2 * math.pi).add_(self.phases)
+        x, width = inputs + self.time_gain * angles.sin_(), inputs.shape[1]
+        n_past, mask = memory[1].shape[1] if memory else 0, None
+        if memory or width > self.window:
+            keys = torch.arange(-n_past, width, device=x.device)
+            lags = keys[n_past:, None] - keys
+            mask = (lags >= 0) & (lags < self.window)
+            mask = mask & (keys >= -memory[0][:, None, None, None]) if memory else mask
+        kept = []
+        for layer, block in enumerate(self.blocks):
+            x, pairs = block(x, memory[layer + 1] if memory else None, mask)
+            kept.append(pairs)
+        if lengths is None:
+            return self.norm(x), None
+        n_real = ((memory[0] if memory else 0) + lengths).clamp(max=self.window - 1)
+        size = int(n_real.max())
+        if bool((lengths == width).all()):
+            return self.norm(x), (n_real, *(pairs[:, n_past + width - size :] for pairs in kept))
+        places = ((n_past + lengths)[:, None] + torch.arange(-size, 0, device=x.device)).clamp(
+            min=0
+        )
+        sequences = torch.arange(len(x), device=x.device)[:, None]
+        return self.norm(x), (n_real, *(pairs[sequences, places] for pairs in kept))

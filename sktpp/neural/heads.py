@@ -1,0 +1,158 @@
+"""Heads, which turn a row's state into a hazard. Times are in typical gaps."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sktpp.base import Hazard
+from sktpp.neural.intensities import DecayHazard, LinearHazard
+from sktpp.neural.mixture import MixtureHazard
+
+
+class Context(NamedTuple):
+    """What a head is told of each row.
+
+    `last` is the class of the last record, or -1, and `counts` are the logarithms of one plus the
+    decayed counts of the commonest classes. The hazard is wanted in `dtype`.
+    """
+
+    state: Tensor
+    last: Tensor
+    counts: Tensor
+    dtype: torch.dtype
+
+
+class ClassScores(nn.Module):
+    """A score per class, linear in the state, which starts at the log of the classes' `rates`.
+
+    Given the classes `tracked`, there are shortcuts. The state then decides how much the last
+    record's class and each class's own recent counts add, which takes a few weights however many
+    classes there are. And it sets the scores' overall level apart from how they are shared.
+    """
+
+    def __init__(self, size: int, rates: Tensor, tracked: Tensor | None, n_memories: int) -> None:
+        super().__init__()
+        self.linear = _quiet_linear(size, len(rates))
+        self.offset: Tensor
+        self.register_buffer("offset", rates.log())
+        self.level = float(rates.sum().log())
+        self.tracked: Tensor | None
+        self.register_buffer("tracked", tracked)
+        self.gates = None if tracked is None else _quiet_linear(size, 2 + n_memories)
+
+    def forward(self, context: Context) -> Tensor:
+        scores = self.linear(context.state) + self.offset
+        if self.gates is not None:
+            gates, last = self.gates(context.state), context.last[:, None]
+            repeat = 3 * gates[:, 1:2] * (last >= 0)
+            excitation = 2 * (context.counts * gates[:, None, 2:]).sum(-1)
+            scores = scores.scatter_add(1, last.clamp(min=0), repeat)
+            scores = scores.index_add(1, self.tracked, excitation)
+            scores = F.log_softmax(scores, dim=1) + gates[:, :1] + self.level
+        return scores.to(context.dtype)
+
+
+def _quiet_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
+    """Return a layer whose outputs start near 0."""
+    layer = nn.Linear(n_inputs, n_outputs)
+    with torch.no_grad():
+        layer.weight *= 0.1
+        layer.bias.zero_()
+    return layer
+
+
+class LinearHead(nn.Module):
+    """Rates ``gain * softplus(score - log(gain) + slope * t)``.
+
+    Each class has a slope, and if `is_soft` a gain. Given `size`, the state moves both.
+    """
+
+    def __init__(self, scores: ClassScores, is_soft: bool, size: int | None = None) -> None:
+        super().__init__()
+        n_classes = len(scores.offset)
+        self.scores = scores
+        self.slope = nn.Parameter(torch.zeros(n_classes))
+        self.log_gain = nn.Parameter(torch.zeros(n_classes), requires_grad=is_soft)
+        self.shape = None if size is None else _quiet_linear(size, n_classes + 2)
+
+    def forward(self, context: Context) -> Hazard:
+        scores, slope, log_gain = self.scores(context), 3 * self.slope, 3 * self.log_gain
+        if self.shape is not None:
+            moves = self.shape(context.state)
+            slope = torch.sinh((slope + moves[:, :1] + moves[:, 2:]).clamp(-12, 12))
+            log_gain = log_gain + moves[:, 1:2]
+        log_gain = log_gain.clamp(-12, 12).to(context.dtype)
+        return LinearHazard(scores - log_gain, slope.to(context.dtype), log_gain.exp())
+
+
+class FixedJumpHead(nn.Module):
+    """Rates ``softplus(score + exp(-decay * t))``, with a positive decay per class."""
+
+    def __init__(self, scores: ClassScores) -> None:
+        super().__init__()
+        self.scores = scores
+        self.log_decay = nn.Parameter(torch.zeros(len(scores.offset)))
+
+    def forward(self, context: Context) -> Hazard:
+        decay = (3 * self.log_decay).clamp(-10, 14).exp().to(context.dtype)
+        return DecayHazard(self.scores(context), decay.new_ones(1), decay, decay.new_ones(1))
+
+
+class DecayHead(nn.Module):
+    """Rates ``softplus(score + jump * exp(-decay * t))``, all three set by the state."""
+
+    def __init__(self, scores: ClassScores, size: int) -> None:
+        super().__init__()
+        self.scores = scores
+        self.shape = _quiet_linear(size, 2 * len(scores.offset))
+
+    def forward(self, context: Context) -> Hazard:
+        jump, decay = self.shape(context.state).to(context.dtype).chunk(2, dim=-1)
+        jump, decay = 8 * torch.tanh(jump / 4), (12 * torch.tanh(decay / 6) + 0.5).exp()
+        return DecayHazard(self.scores(context), jump, decay, decay.new_ones(1))
+
+
+class MixtureHead(nn.Module):
+    """Log-normal gaps whose components start at `anchors`, the sorted logarithms of some gaps.
+
+    Means stay within `limits` and spreads below 1.5, so the mean gap is always of the data's
+    scale. Only if `may_end`, because some rows were censored, can the next event fail to come.
+    """
+
+    def __init__(
+        self,
+        scores: ClassScores,
+        size: int,
+        anchors: Tensor,
+        limits: tuple[float, float],
+        may_end: bool,
+    ) -> None:
+        super().__init__()
+        self.scores, self.limits, self.may_end = scores, limits, may_end
+        self.timing = _quiet_linear(size, 3 * len(anchors) + 1)
+        self.affinities = nn.Parameter(torch.zeros(len(anchors), len(scores.offset)))
+        self.anchors: Tensor
+        self.register_buffer("anchors", anchors)
+        spacing = float(anchors[-1] - anchors[0]) / len(anchors)
+        self.spread_offset = math.log(min(max(2 * spacing, 0.1), 1.0))
+
+    def forward(self, context: Context) -> Hazard:
+        size, (low, high) = len(self.anchors), self.limits
+        logits, shifts, spreads = (
+            self.timing(context.state).to(context.dtype).split([size + 1, size, size], 1)
+        )
+        never = logits[:, :1] - (1 if self.may_end else 1e4)
+        log_weights = F.log_softmax(torch.cat([never, logits[:, 1:]], 1), dim=1)
+        return MixtureHazard(
+            log_weights[:, 1:],
+            log_weights[:, 0],
+            (self.anchors + shifts).clamp(low, high),
+            0.005 + 1.5 * torch.sigmoid(spreads + self.spread_offset),
+            F.softmax(self.scores(context), dim=1) + 1e-12,
+            (3 * self.affinities).clamp(-15, 15).to(context.dtype).exp(),
+        )

@@ -1,0 +1,105 @@
+"""Running a trained network: each sequence once, in pieces, with its memory carried along."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sktpp.base import Hazard
+from sktpp.base.ticks import Spans
+from sktpp.history.runs import Array, run_ranges
+from sktpp.neural.network import Network
+from sktpp.neural.tokens import Tokens
+from sktpp.neural.windows import pack
+from sktpp.training.batches import to_tensor
+
+_BUDGET = 2**14
+
+
+def row_states(
+    network: Network, tokens: Tokens, openings: Array, lasts: Array
+) -> Iterator[tuple[Array, Tensor]]:
+    """Yield the positions of some sorted rows and the encoder's state at their last tokens."""
+    device, reach = tokens.types.device, network.encoder.reach
+    # Tokens beyond an encoder's reach change nothing, so distant rows can start afresh.
+    is_fresh = (np.diff(openings, prepend=-1) != 0) | (np.diff(lasts, prepend=0) > reach)
+    is_fresh |= np.diff(lasts // max(8 * reach, 1), prepend=0) != 0 if reach < np.inf else False
+    edges = np.append(np.flatnonzero(is_fresh), len(lasts))
+    starts = np.maximum(openings[edges[:-1]], lasts[edges[:-1]] - reach).astype(np.int64)
+    lengths = lasts[edges[1:] - 1] - starts + 1
+    piece = 512 if reach == np.inf else max(network.encoder.window, 32)
+
+    for members in pack(np.minimum(lengths, piece), np.argsort(-lengths, kind="stable"), _BUDGET):
+        n_rows = np.diff(edges)[members]
+        rows = run_ranges(edges[members], n_rows)
+        owners = np.repeat(np.arange(len(members)), n_rows)
+        offsets = lasts[rows] - starts[members][owners]
+        order = np.argsort(offsets // piece, kind="stable")
+        rows, owners, offsets = rows[order], owners[order], offsets[order]
+        longest, memory, found = lengths[members[0]], None, []
+        bounds = np.searchsorted(offsets // piece, np.arange(longest // piece + 2))
+        for step, first in enumerate(range(0, longest, piece)):
+            going = members[lengths[members] > first]
+            steps = np.arange(first, min(first + piece, longest))
+            index = starts[going, None] + np.minimum(steps, lengths[going, None] - 1)
+            memory = memory and tuple(each[: len(going)] for each in memory)
+            widths = (
+                torch.full((len(going),), piece, device=device) if first + piece < longest else None
+            )
+            states, memory = network.encode(tokens.at(to_tensor(index, device)), memory, widths)
+            wanted = slice(bounds[step], bounds[step + 1])
+            places = owners[wanted] * len(steps) + offsets[wanted] - first
+            found.append((rows[wanted], states.flatten(0, 1)[to_tensor(places, device)]))
+            if sum(len(each) for each, _ in found) >= _BUDGET or first + piece >= longest:
+                positions, parts = zip(*found, strict=True)
+                yield np.concatenate(positions), torch.cat(parts)
+                found = []
+
+
+class NumpyHazard(Hazard):
+    """A head's hazard, seen from outside: in NumPy arrays and in the model's unit."""
+
+    per_row = ("inner",)
+
+    def __init__(self, inner: Hazard, scale: float, device: torch.device) -> None:
+        self.inner, self.scale, self.device = inner, scale, device
+
+    def __getitem__(self, rows: Any) -> NumpyHazard:
+        if not isinstance(rows, slice):
+            rows = to_tensor(np.flatnonzero(rows) if rows.dtype == bool else rows, self.device)
+        return NumpyHazard(self.inner[rows], self.scale, self.device)
+
+    def _call(self, method: str, *times: Array) -> Array:
+        scaled = (to_tensor(each / self.scale, self.device) for each in times)
+        return getattr(self.inner, method)(*scaled).cpu().numpy()
+
+    def rates(self, times: Array) -> Array:
+        return self._call("rates", times) / self.scale
+
+    def total(self, times: Array) -> Array:
+        return self._call("total", times) / self.scale
+
+    def mix(self, times: Array, weights: Array) -> Array:
+        return self._call("mix", times, weights)
+
+    def integral(self, start: Array, width: Array) -> Array:
+        return self._call("integral", start, width)
+
+    def smooth_for(self, times: Array) -> Array:
+        return self._call("smooth_for", times) * self.scale
+
+    def moments(self, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
+        if not self.inner.has_moments:
+            return super().moments(elapsed, scale, n_classes)
+        inside = to_tensor(elapsed / self.scale, self.device)
+        mean, chances = self.inner.moments(inside, scale / self.scale, n_classes)
+        return mean.cpu().numpy() * self.scale, chances.cpu().numpy()
+
+    def log_likelihood(self, spans: Spans) -> Array:
+        inside = spans.divided_by(self.scale).map(lambda each: to_tensor(each, self.device))
+        scores = self.inner.log_likelihood(inside).cpu().numpy()
+        return scores - np.log(self.scale) * spans.has_event

@@ -1,0 +1,118 @@
+"""A mixture of log-normal gaps, each with its own classes, in closed form throughout."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+from torch.special import log_ndtr
+
+from sktpp.base import Hazard
+from sktpp.base.ticks import Spans
+
+_LOG_ROOT_TAU = math.log(2 * math.pi) / 2
+_EARLIEST = 1e-30
+
+
+class MixtureHazard(Hazard):
+    """Component `c` has the weight ``exp(log_weights[c])`` and a log-normal gap.
+
+    Its classes have chances in proportion to ``preferences * affinities[c]``. With the weight
+    ``exp(log_never)`` nothing ever happens.
+    """
+
+    xp = torch
+    per_row = ("log_weights", "log_never", "means", "spreads", "preferences", "norms")
+    has_moments = True
+
+    def __init__(
+        self,
+        log_weights: Tensor,
+        log_never: Tensor,
+        means: Tensor,
+        spreads: Tensor,
+        preferences: Tensor,
+        affinities: Tensor,
+    ) -> None:
+        self.log_weights, self.log_never = log_weights, log_never
+        self.means, self.spreads = means, spreads  # (rows, components)
+        self.preferences, self.affinities = preferences, affinities
+        self.norms = preferences @ affinities.T
+
+    def _scores(self, times: Tensor) -> Tensor:
+        logs = times.clamp(min=_EARLIEST).log()[..., None]
+        return (logs - self.means[:, None]) / self.spreads[:, None]
+
+    def _log_survival(self, times: Tensor) -> Tensor:
+        later = torch.logsumexp(self.log_weights[:, None] + log_ndtr(-self._scores(times)), -1)
+        return torch.logaddexp(later, self.log_never[:, None])
+
+    def _log_densities(self, times: Tensor) -> Tensor:
+        jacobian = self.spreads.log()[:, None] + times.clamp(min=_EARLIEST).log()[..., None]
+        return self.log_weights[:, None] - self._scores(times) ** 2 / 2 - jacobian - _LOG_ROOT_TAU
+
+    def _log_masses(self, start: Tensor, width: Tensor) -> Tensor:
+        """Return the log chance of each component and a gap within these stretches."""
+        start = start.clamp(min=_EARLIEST)
+        ratio = torch.log1p((width / start).clamp(_EARLIEST, 1e30))[..., None]
+        span = ratio / self.spreads[:, None]
+        middle = self._scores(start) + span / 2
+        is_narrow = span * (1 + middle.abs()) < (0.2 if span.dtype == torch.float32 else 0.003)
+        bend = torch.where(is_narrow, (middle**2 - 1) * span**2 / 24, 0)
+        masses = span.log() - middle**2 / 2 - _LOG_ROOT_TAU + bend
+        if not bool(is_narrow.all()):
+            # By symmetry both ends can lie in the lower tail, where logarithms stay accurate.
+            wide = (~is_narrow).nonzero(as_tuple=True)
+            centre, half = -middle[wide].abs(), span[wide] / 2
+            upper = log_ndtr(centre + half)
+            rest = -torch.expm1((log_ndtr(centre - half) - upper).clamp(max=-1e-12))
+            masses = masses.index_put(wide, upper + rest.log())
+        return self.log_weights[:, None] + masses
+
+    def _by_class(self, amounts: Tensor) -> Tensor:
+        """Share out amounts of shape ``(rows, times, components)`` among the classes."""
+        return (amounts / self.norms[:, None]) @ self.affinities * self.preferences[:, None]
+
+    def _component_rates(self, times: Tensor) -> Tensor:
+        return (self._log_densities(times) - self._log_survival(times)[..., None]).exp()
+
+    def rates(self, times: Tensor) -> Tensor:
+        return self._by_class(self._component_rates(times))
+
+    def total(self, times: Tensor) -> Tensor:
+        return self._component_rates(times).sum(-1)
+
+    def integral(self, start: Tensor, width: Tensor) -> Tensor:
+        alive = self._log_survival(start)
+        lost = (torch.logsumexp(self._log_masses(start, width), -1) - alive).exp()
+        exact = alive - self._log_survival(start + width)
+        return torch.where(lost < 1e-6, lost * (1 + lost / 2), exact) * (width > 0)
+
+    def moments(self, elapsed: Tensor, scale: float, n_classes: int) -> tuple[Tensor, Tensor]:
+        scores = self._scores(elapsed[:, None])[:, 0]
+        tails = log_ndtr(-scores)
+        shares = torch.softmax(self.log_weights + tails, -1)
+        means = (self.means + self.spreads**2 / 2 + log_ndtr(self.spreads - scores) - tails).exp()
+        chances = self._by_class(shares[:, None])[:, 0, :n_classes]
+        return ((shares * means).sum(-1) - elapsed).clamp(min=0), chances
+
+    def log_likelihood(self, spans: Spans) -> Tensor:
+        low, classes = spans.low[:, None], spans.classes
+        if spans.resolution == 0:
+            timing = self._log_densities(low)[:, 0]
+        else:
+            timing = self._log_masses(low, spans.width[:, None])[:, 0] - math.log(spans.resolution)
+        own = classes.clamp(min=0).long()
+        shares = self.preferences.gather(1, own[:, None]) * self.affinities.T[own] / self.norms
+        scores = torch.logsumexp(timing + torch.where(classes[:, None] >= 0, shares.log(), 0), -1)
+        # Survival is dear, and most rows are neither censored nor resumed.
+        censored, resumed = (each.nonzero()[:, 0] for each in (~spans.has_event, spans.begin > 0))
+        if len(censored):
+            scores = scores.index_put(
+                (censored,), self[censored]._log_survival(low[censored])[:, 0]
+            )
+        if len(resumed):
+            given = self[resumed]._log_survival(spans.begin[resumed, None])[:, 0]
+            scores = scores.index_add(0, resumed, -given)
+        return scores

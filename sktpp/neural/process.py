@@ -1,0 +1,114 @@
+"""What neural point processes share. A model only assembles an encoder and a head."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sktpp.base import BasePointProcess, Hazard
+from sktpp.base.estimator import Table
+from sktpp.base.ticks import Spans, event_gaps, find_resolution
+from sktpp.history.runs import Array
+from sktpp.neural.encoders import Encoder
+from sktpp.neural.heads import ClassScores
+from sktpp.neural.inference import NumpyHazard, row_states
+from sktpp.neural.network import Embedding, Latent, Network
+from sktpp.neural.tokens import Tokenizer, Tokens
+from sktpp.neural.windows import Windows
+from sktpp.parameters import FLAG
+from sktpp.training.batches import to_tensor
+from sktpp.training.devices import find_device
+from sktpp.training.net import NeuralModel
+
+
+class BaseNeuralProcess(NeuralModel, BasePointProcess):
+    """Base of neural point processes, which implement `_build_encoder` and `_build_head`.
+
+    Attributes
+    ----------
+    resolution_ : float
+        The step in which the training clock ticks. Each gap is scored by its tick.
+    """
+
+    _rules: ClassVar = {"shortcuts": FLAG, **NeuralModel._rules}
+    shortcuts: bool
+
+    @abstractmethod
+    def _build_encoder(self) -> Encoder:
+        """Return an encoder of width `hidden_size`."""
+
+    @abstractmethod
+    def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
+        """Return a head for states of this size. `spans` are the training rows', in typical gaps."""
+
+    def _build_latent(self) -> Latent | None:
+        """Return the latent variable between the encoder and the head, if the model has one."""
+        return None
+
+    def _fit(self, table: Table, classes: Array, weights: Array) -> None:
+        rows, device = table.rows, find_device(self.device)
+        if not hasattr(self, "tokenizer_"):
+            gaps = event_gaps(rows)
+            self.resolution_ = find_resolution(gaps, self.mean_gap_)
+            self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, self.calendar)
+        spans = Spans.of(rows, classes, self.resolution_, self.mean_gap_)
+        spans = spans.divided_by(self.tokenizer_.scale)
+        tokens, openings, lasts = self._tokenize(table, device)
+        budget = self.batch_size
+        if isinstance(budget, str):
+            budget = int(np.clip(4.5 * len(tokens.types) ** 0.5, 128, 8192))
+
+        def windows(chosen: Array, rng: np.random.Generator | None) -> Windows:
+            own = (openings[chosen], lasts[chosen], table.covariates[chosen], spans[chosen])
+            return Windows(tokens, *own, weights[chosen], self.module_.encoder.window, budget, rng)
+
+        self._train(lambda: self._build_network(spans, table.covariates.shape[1]), rows, windows)
+
+    def _build_network(self, spans: Spans, n_covariates: int) -> Network:
+        tokenizer, latent = self.tokenizer_, self._build_latent()
+        size = self.hidden_size if latent is None else latent.lift.in_features
+        counts = self.vocabulary_.counts + 0.1
+        watched = (spans.silence + spans.width * spans.has_event / 2).sum()
+        shares = counts / counts.sum() * np.count_nonzero(spans.classes >= 0) / watched
+        tracked = torch.tensor(tokenizer.tracked) if self.shortcuts else None
+        scores = ClassScores(size, torch.tensor(shares).float(), tracked, tokenizer.counts_shape[1])
+        return Network(
+            tokenizer,
+            Embedding(tokenizer, self.hidden_size, self.shortcuts),
+            self._build_encoder(),
+            latent,
+            self._build_head(scores, size, spans),
+            size,
+            n_covariates,
+            float((spans.low + spans.width).max()),
+        )
+
+    def _tokenize(self, table: Table, device: torch.device) -> tuple[Tokens, Array, Array]:
+        codes = self.vocabulary_.type_codes(table.rows.store)
+        return self.tokenizer_.read(table.rows, codes, device)
+
+    @torch.no_grad()
+    def _states(self, table: Table) -> Iterator[tuple[Array, Network, Tensor, Tokens, Tensor]]:
+        """Yield some sorted rows, the network, and their states, last tokens and covariates."""
+        if not len(table.rows):
+            return
+        network, device = self._placed_module()
+        tokens, openings, lasts = self._tokenize(table, device)
+        size = max(1, 2**21 // len(self.classes_))
+        for positions, states in row_states(network, tokens, openings, lasts):
+            for first in range(0, len(positions), size):
+                part = positions[first : first + size]
+                covariates = to_tensor(table.covariates[part], device, torch.float32)
+                last = tokens.at(to_tensor(lasts[part], device))
+                yield part, network, states[first : first + size], last, covariates
+
+    @torch.no_grad()
+    def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
+        for positions, network, states, last, covariates in self._states(table):
+            hazard = network.hazard(network.summarise(states), last, covariates, torch.float64)
+            yield positions, NumpyHazard(hazard, self.tokenizer_.scale, states.device)

@@ -1,0 +1,181 @@
+"""Describing records to a network, in numbers that do not depend on the clock's unit or origin."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sktpp.base.calendar import require_dates, waves, weekdays
+from sktpp.base.classes import Vocabulary
+from sktpp.base.compiled import compiled
+from sktpp.history.clock import Clock
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array, run_offsets, run_ranges
+from sktpp.training.batches import to_tensor
+
+_LONGEST = 256
+"""Position and age count up to this many events and typical gaps, so long sequences look alike."""
+_MOST_TRACKED = 24
+_MEMORIES = np.array([2.0, 12.0, 100.0])
+"""Time constants of the decayed counts, in typical gaps."""
+
+
+class Tokens(NamedTuple):
+    """A network's inputs: an opening token per sequence, then one per record.
+
+    `types` are positions in the vocabulary, followed by "unknown" and "opening". `ages` are the
+    times since the first record, in typical gaps and float64. The first of `features` is the
+    standardised log gap, and `counts` holds log decayed counts by class and time constant.
+    """
+
+    types: Tensor
+    ages: Tensor
+    features: Tensor
+    counts: Tensor
+
+    def at(self, index: Tensor) -> Tokens:
+        """Return the tokens at these positions, in the shape of `index`."""
+        flat = index.flatten()
+        return Tokens(*(each.index_select(0, flat).unflatten(0, index.shape) for each in self))
+
+
+@compiled
+def count_decayed(groups: Array, gaps: Array, firsts: Array, state: Array, out: Array) -> None:
+    """Write each token's decayed counts. A sequence starts at `firsts`, from its `state`."""
+    for sequence in range(len(firsts) - 1):
+        counts = state[min(sequence, len(state) - 1)].copy()
+        for token in range(firsts[sequence], firsts[sequence + 1]):
+            for memory in range(len(_MEMORIES)):
+                fade = np.exp(-gaps[token] / _MEMORIES[memory])
+                for group in range(len(counts)):
+                    count = counts[group, memory] * fade + (group == groups[token])
+                    out[token, group, memory] = counts[group, memory] = count * (count > 1e-9)
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """The scales learned in training, and the tokens that follow from them.
+
+    Attributes
+    ----------
+    scale : float
+        The typical gap: the unit of all times inside a network.
+    shortest : float
+        Added to gaps before their logarithm is taken, in typical gaps.
+    gap_centre, gap_spread : float
+        Mean and deviation of those logarithms.
+    mark_centres, mark_spreads : ndarray of shape (n_marks,)
+    class_of_token : ndarray of shape (n_types + 2,)
+        The class that each kind of token stands for, or -1.
+    tracked : ndarray
+        The commonest classes, whose decayed counts are inputs.
+    """
+
+    scale: float
+    shortest: float
+    gap_centre: float
+    gap_spread: float
+    mark_centres: Array
+    mark_spreads: Array
+    calendar: bool
+    class_of_token: Array
+    tracked: Array
+
+    @classmethod
+    def learn(cls, rows: Rows, gaps: Array, vocabulary: Vocabulary, calendar: bool) -> Tokenizer:
+        """Learn from the training rows and their gaps."""
+        positive = gaps[gaps > 0]
+        scale = float(gaps.mean()) if len(positive) else 1.0
+        shortest = float(np.quantile(positive, 0.001) / 2 / scale) if len(positive) else 1.0
+        logs = np.log(gaps / scale + shortest)
+        centres, spreads = np.zeros((2, rows.store.values.shape[1]))
+        for column in range(len(centres)):
+            marks = rows.store.values[rows.known_records(), column]
+            marks = marks[~np.isnan(marks)]
+            centres[column] = np.median(marks) if len(marks) else 0
+            distances = abs(marks - centres[column])
+            spreads[column] = np.median(distances[distances > 0]) if distances.any() else np.inf
+        classes = np.full(len(vocabulary.types) + 2, -1)
+        if vocabulary.class_of_type is not None:
+            classes[:-2] = np.maximum(vocabulary.class_of_type, -1)
+        return cls(
+            scale=scale,
+            shortest=shortest,
+            gap_centre=float(logs.mean()),
+            gap_spread=max(float(logs.std()), 0.1),
+            mark_centres=centres,
+            mark_spreads=2 * spreads,
+            calendar=calendar and rows.store.clock.is_dated,
+            class_of_token=classes,
+            tracked=np.sort(np.argsort(-vocabulary.counts, kind="stable")[:_MOST_TRACKED]),
+        )
+
+    @property
+    def n_features(self) -> int:
+        """The width of `Tokens.features`."""
+        return 5 + 2 * len(self.mark_centres) + 9 * self.calendar
+
+    @property
+    def counts_shape(self) -> tuple[int, int]:
+        """The shape of one token's `counts`."""
+        return len(self.tracked), len(_MEMORIES)
+
+    def read(self, rows: Rows, codes: Array, device: torch.device) -> tuple[Tokens, Array, Array]:
+        """Return the tokens that sorted rows know, and each row's opening and last token."""
+        store = rows.store
+        sequences, lengths = rows.reach()
+        firsts = run_offsets(lengths + 1)
+        heads = store.offsets[sequences]
+        records, places = run_ranges(heads, lengths), run_ranges(firsts[:-1] + 1, lengths)
+        heads = np.repeat(heads, lengths)
+        times = store.times[records]
+
+        types, (gaps, ages) = (
+            np.full(firsts[-1], len(self.class_of_token) - 1),
+            np.zeros((2, firsts[-1])),
+        )
+        types[places] = codes[store.types[records]]
+        earlier = store.times[np.maximum(records - 1, heads)]
+        gaps[places] = store.clock.between(earlier, times) / self.scale
+        ages[places] = store.clock.between(store.times[heads], times) / self.scale
+        features = np.zeros((firsts[-1], self.n_features), np.float32)
+        features[places] = self.describe(
+            gaps[places], ages[places], records - heads, store.values[records], store.clock, times
+        )
+        counts = self.count(types, gaps, firsts, np.zeros((1, *self.counts_shape)))
+        openings = firsts[np.searchsorted(sequences, rows.sequence)]
+        tokens = Tokens(*(to_tensor(each, device) for each in (types, ages, features, counts)))
+        return tokens, openings, openings + rows.stop - rows.first
+
+    def count(self, types: Array, gaps: Array, firsts: Array, state: Array) -> Array:
+        """Return the decayed counts after each token."""
+        groups = (self.class_of_token[:, None] == self.tracked) @ np.arange(
+            1, len(self.tracked) + 1
+        )
+        counts = np.empty((len(types), *self.counts_shape), np.float32)
+        count_decayed(groups[types] - 1, gaps, firsts, state, counts)
+        return counts
+
+    def describe(
+        self, gaps: Array, ages: Array, positions: Array, marks: Array, clock: Clock, ticks: Array
+    ) -> Array:
+        """Return the features of records, given how many came before each."""
+        logs = (np.log(gaps + self.shortest) - self.gap_centre) / self.gap_spread
+        columns = [
+            np.where(positions > 0, logs.clip(-6, 6), 0),
+            np.log1p(gaps).clip(max=6),
+            positions == 0,
+            np.log1p(np.minimum(positions, _LONGEST)) / 2 - 1,
+            np.log1p(np.minimum(ages, _LONGEST)) / 2 - 1,
+            *np.nan_to_num(np.arcsinh((marks - self.mark_centres) / self.mark_spreads)).T,
+            *np.isnan(marks).T,
+        ]
+        if self.calendar:
+            require_dates(clock)
+            days = clock.wall_days(ticks)
+            columns += [weekdays(days) >= 5, *waves(days, (1 / 2, 1, 7 / 2, 7)).T]
+        return np.stack(columns, axis=1, dtype=np.float32)

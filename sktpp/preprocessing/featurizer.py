@@ -1,0 +1,222 @@
+"""Histories as plain numeric columns, for any scikit-learn model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from sktpp.base.calendar import YEAR, require_dates, waves, weekdays
+from sktpp.base.compiled import compiled
+from sktpp.base.estimator import Table, TableModel, atomic_fit
+from sktpp.base.limits import check_size
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array, last_where, take_or
+from sktpp.history.table import read_horizon, read_rows
+from sktpp.parameters import COUNT, FLAG, at_least
+
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+@compiled
+def _decayed_sums(
+    gaps: Array, kinds: Array, values: Array, hidden: Array, firsts: Array, stops: Array, out: Array
+) -> None:
+    """At each sorted row's last record, write the decayed count of each kind, then the decayed
+    mean of each value. `gaps` are in half-lives."""
+    n_values = values.shape[1]
+    n_kinds = out.shape[1] - n_values
+    counts, means, weights = np.zeros(n_kinds), np.zeros(n_values), np.zeros(n_values)
+    current, position = -1, 0
+    for row in range(len(stops)):
+        if stops[row] == firsts[row]:
+            continue
+        if firsts[row] != current:
+            current = position = firsts[row]
+            counts[:], means[:], weights[:] = 0, np.nan, 0
+        while position < stops[row]:
+            fade, is_shown = 2.0 ** -min(gaps[position], 500), not hidden[position]
+            for kind in range(n_kinds):
+                counts[kind] = counts[kind] * fade * (counts[kind] > 1e-100)
+            counts[kinds[position]] += is_shown
+            for column in range(n_values):
+                weights[column] *= fade * (weights[column] > 1e-100)
+                value = values[position, column]
+                if is_shown and not np.isnan(value):
+                    weights[column] += 1
+                    earlier = means[column] if weights[column] > 1 else value
+                    means[column] = earlier + (value - earlier) / weights[column]
+            position += 1
+        last = position - 1  # A hidden record still shows as the latest.
+        for kind in range(n_kinds):
+            out[row, kind] = counts[kind] + (hidden[last] and kind == kinds[last])
+        for column in range(n_values):
+            mean, value = means[column], values[last, column]
+            if hidden[last] and not np.isnan(value):
+                mean = value if np.isnan(mean) else mean + (value - mean) / (weights[column] + 1)
+            out[row, n_kinds + column] = mean
+
+
+class HistoryFeaturizer(TransformerMixin, TableModel):
+    """Turns each row into named numbers, so that any scikit-learn model runs on the table.
+
+    The result is a DataFrame without missing cells. It holds the number of records, the times
+    since the first and the last, a series' horizon, the last gaps, types and values, decayed
+    counts by type, decayed means of the values, the calendar, and the covariates, with categories
+    one-hot encoded. A missing value is replaced by the last known before it, or else by the
+    training mean. Times are in the unit of the training table.
+
+    Parameters
+    ----------
+    n_lags : int, default=7
+        How many of the last values and gaps to give. Of the types, the last three at most.
+    half_lives : list of numbers or durations, optional
+        Of the decayed counts and means. The default is 1, 4 and 16 median gaps.
+    max_types : int, default=50
+        The commonest types get columns of their own, and the rest share "other".
+    calendar : bool, default=True
+        On a clock of dates, whether to give the weekday and the phase of the day and of the year:
+        at the cutoff, or for a series at the target.
+
+    Attributes
+    ----------
+    half_lives_ : ndarray
+    types_ : Index
+        The types with columns of their own.
+    """
+
+    _predicts_series = None
+    _uses_covariates = True
+    _uses_values = True
+    _rules: ClassVar = {"n_lags": COUNT, "max_types": at_least(0), "calendar": FLAG}
+
+    def __init__(
+        self, n_lags: int = 7, *, half_lives: Any = None, max_types: int = 50, calendar: bool = True
+    ) -> None:
+        self.n_lags = n_lags
+        self.half_lives = half_lives
+        self.max_types = max_types
+        self.calendar = calendar
+
+    @atomic_fit
+    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        """Learn the types, the time scales and the values' means; `y` is not used."""
+        rows = read_rows(X)
+        if not len(rows):
+            raise ValueError("X is empty, so there is nothing to fit. Pass at least one row.")
+        self._learn_form(X, rows, slice(None))
+        store, known = rows.store, rows.known_records()
+        if self.half_lives is None:
+            gaps = store.gaps[known]
+            self.half_lives_ = np.array([1, 4, 16]) * (
+                np.median(gaps[gaps > 0]) if gaps.any() else 1
+            )
+        else:
+            self.half_lives_ = store.clock.to_waits(self.half_lives, "half_lives")
+            if not np.all(self.half_lives_ > 0):
+                raise ValueError(f"Got half_lives={self.half_lives!r}, but each must be positive.")
+        counts = np.bincount(store.types[known]) * (store.schema.event is not None)
+        common = np.argsort(-counts, kind="stable")[: min(self.max_types, np.count_nonzero(counts))]
+        self.types_ = pd.Index(store.vocabulary[np.sort(common)].tolist())
+        self.means_ = pd.DataFrame(store.values[known]).mean().fillna(0).to_numpy()
+        self._is_series_ = store.is_series
+        self._is_dated_ = self.calendar and store.clock.is_dated
+        self._names_ = pd.Index([name for name, _ in self._describe(X[:1])], dtype=object)
+        if not self._names_.is_unique:
+            raise ValueError(
+                f"The features {list(self._names_[self._names_.duplicated()])} would share their "
+                "names. Rename the covariates or values that they come from."
+            )
+        return self
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Return the features, under `X`'s index."""
+        check_is_fitted(self)
+        shape = len(self._names_), len(read_rows(X))
+        check_size(
+            "The features", shape, "Lower n_lags or max_types, or pass fewer rows at a time."
+        )
+        features = np.empty(shape)
+        for target, (_, column) in zip(features, self._describe(X), strict=True):
+            target[:] = column
+        return pd.DataFrame(features.T, X.index, self._names_, copy=False)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """Return the features' names."""
+        check_is_fitted(self)
+        return self._names_.to_numpy(copy=True)
+
+    def _describe(self, X: pd.DataFrame) -> Iterator[tuple[str, Array]]:
+        table = self._read_table(X)
+        rows, store, clock = table.rows, table.rows.store, table.rows.store.clock
+        latest, silence = rows.latest, clock.between(rows.origin, rows.cutoff)
+        shown = np.append(0, np.cumsum(~store.hidden))
+        yield "n_records", np.where(latest < 0, 0, shown[latest] - shown[rows.first] + 1)
+        yield "time_since_last", silence
+        opening = take_or(store.times, np.where(latest < 0, -1, rows.first), rows.origin)
+        yield "time_since_first", clock.between(opening, rows.cutoff)
+        horizon = read_horizon(X) * table.factor if self._is_series_ else np.zeros(len(X))
+        if self._is_series_:
+            yield "horizon", horizon
+
+        codes = self.types_.get_indexer(store.vocabulary.tolist())
+        kinds = np.where(codes < 0, len(self.types_), codes)[store.types]
+        labels = (
+            [*(f"type={each}" for each in self.types_), "other_type"] if len(self.types_) else []
+        )
+        yield from self._lags(rows, kinds, labels)
+        yield from self._decayed(table, kinds, labels or ["record"], silence)
+        if self._is_dated_:
+            require_dates(clock)
+            days = clock.wall_days(rows.cutoff) + horizon * (clock.unit.total_seconds() / 86400)
+            yield from zip(_WEEKDAYS, weekdays(days) == np.arange(7)[:, None], strict=True)
+            names = ("day_sin", "day_cos", "year_sin", "year_cos")
+            yield from zip(names, waves(days, [1, YEAR]).T.round(5), strict=True)
+        plain = self.covariates_.transform(X, standardise=False)
+        yield from zip(self.covariates_.names, plain.T, strict=True)
+
+    def _lags(self, rows: Rows, kinds: Array, labels: list[str]) -> Iterator[tuple[str, Array]]:
+        store, records = rows.store, rows.windows(self.n_lags + 1)[:, ::-1].T.copy()
+        earlier = last_where(~np.isnan(store.values) & ~store.hidden[:, None], store.first_records)
+        for lag in range(1, self.n_lags + 1):
+            later, before = records[lag - 1 : lag + 1]
+            gaps = store.clock.between(
+                take_or(store.times, before, 0), take_or(store.times, later, 0)
+            )
+            yield f"gap_lag_{lag}", gaps * (before >= 0)
+            kind = take_or(kinds, later, -1)
+            for code, label in enumerate(labels if lag <= 3 else []):
+                yield f"{label}_lag_{lag}", kind == code
+        for column, name in enumerate(self.value_names_):
+            values = store.values[:, column]
+            filled = np.where(np.isnan(values), take_or(values, earlier[:, column], np.nan), values)
+            lagged = np.full(len(rows), self.means_[column])
+            for lag in range(1, self.n_lags + 1):
+                found = take_or(filled, records[lag - 1], np.nan)
+                lagged = np.where(
+                    np.isnan(found), lagged, found
+                )  # A short history repeats its first.
+                yield f"{name}_lag_{lag}", lagged
+
+    def _decayed(
+        self, table: Table, kinds: Array, labels: list[str], silence: Array
+    ) -> Iterator[tuple[str, Array]]:
+        table, places = table.sorted()
+        rows, store, gaps = table.rows, table.rows.store, table.rows.store.gaps
+        records = (kinds, np.array(store.values, order="C"), np.array(store.hidden))
+        for rank, half_life in enumerate(self.half_lives_, 1):
+            sums = np.zeros((len(rows), len(labels) + len(self.means_)))
+            sums[:, len(labels) :] = np.nan
+            _decayed_sums(gaps / half_life, *records, rows.first, np.array(rows.stop), sums)
+            sums[places] = sums.copy()
+            fade = np.exp2(-silence / half_life)
+            for label, counts in zip(labels, sums.T, strict=False):
+                yield f"{label}_count_{rank}", counts * fade
+            for name, means, mean in zip(
+                self.value_names_, sums.T[len(labels) :], self.means_, strict=True
+            ):
+                yield f"{name}_mean_{rank}", np.where(np.isnan(means), mean, means)

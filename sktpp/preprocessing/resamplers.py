@@ -1,0 +1,190 @@
+"""Changing the spacing of a series' histories."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import pandas as pd
+
+from sktpp.base.limits import check_size
+from sktpp.history.clock import read_times
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array, last_where, run_offsets, run_ranges, take_or
+from sktpp.history.store import Store
+from sktpp.parameters import SEED, Seed, make_rng, number, one_of
+from sktpp.preprocessing.transformer import HistoryTransformer
+
+
+def _require_series(store: Store, name: str) -> None:
+    if not store.is_series:
+        raise ValueError(
+            f"{name} is for series, but X is an event table. The times of events are the data "
+            "itself: hiding or moving some biases the fit, as when hiding 40% turns a Hawkes "
+            "adjacency of 0.7 into 0.97. Leave this step out."
+        )
+
+
+class IrregularResampler(HistoryTransformer):
+    """Thins a series' histories at random to uneven spacing, alike in `fit` and `transform`.
+
+    Outcomes and each row's latest record stay. A record is hidden from all rows or from none.
+
+    Parameters
+    ----------
+    keep : float, default=0.8
+        The chance that a record stays.
+    random_state : int, generator or None, default=None
+        Seed.
+    """
+
+    _rules: ClassVar = {
+        "keep": number(lambda value: 0 < value <= 1, "a number above 0 and at most 1"),
+        "random_state": SEED,
+    }
+
+    def __init__(self, keep: float = 0.8, *, random_state: Seed = None) -> None:
+        self.keep = keep
+        self.random_state = random_state
+
+    def _fit(self, rows: Rows) -> None:
+        _require_series(rows.store, "IrregularResampler")
+        self.seed_ = int(make_rng(self.random_state).integers(2**63))
+
+    def _transform(self, rows: Rows) -> Rows:
+        store = rows.store
+        _require_series(store, "IrregularResampler")
+        # A hash of each record's place and of its sequence's first values depends neither on the
+        # clock nor on which other records and sequences the table holds.
+        first = store.first_records
+        opening = np.nan_to_num(store.logged[first]).max(axis=1).view(np.uint64)
+        keys = pd.util.hash_array(opening ^ np.uint64(self.seed_))
+        keys = pd.util.hash_array(keys + (np.arange(len(first)) - first).astype(np.uint64))
+        hidden = store.hidden | ((keys >> np.uint64(11)) >= self.keep * 2.0**53)
+        return replace(rows, store=replace(store, hidden=hidden))
+
+
+class GridResampler(HistoryTransformer):
+    """Puts a series' histories on a regular grid, with one record at the start of each bin.
+
+    A bin without a value is missing. A row's last bin holds only what that row knows. Cutoffs,
+    horizons and outcomes stay as they are.
+
+    Parameters
+    ----------
+    step : number or duration, optional
+        Width of a bin. The default is the median gap in training.
+    aggregate : {"mean", "sum", "last"}, default="mean"
+        How a bin's values become one.
+    origin : time, optional
+        A time at which a bin starts. The default is each sequence's first record.
+
+    Attributes
+    ----------
+    step_ : float
+        The width, in the training table's unit.
+    """
+
+    _rules: ClassVar = {"aggregate": one_of("mean", "sum", "last")}
+
+    def __init__(
+        self,
+        step: Any = None,
+        *,
+        aggregate: Literal["mean", "sum", "last"] = "mean",
+        origin: Any = None,
+    ) -> None:
+        self.step = step
+        self.aggregate = aggregate
+        self.origin = origin
+
+    def _fit(self, rows: Rows) -> None:
+        store = rows.store
+        _require_series(store, "GridResampler")
+        self.unit_ = store.clock.unit
+        if self.step is None:
+            gaps = store.gaps[rows.known_records()]
+            self.step_ = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+        else:
+            steps = store.clock.to_waits(self.step, "step")
+            if steps.size != 1 or not 0 < steps[0] < np.inf:
+                raise ValueError(f"Got step={self.step!r}, but step must be one positive length.")
+            self.step_ = float(steps[0])
+
+    def _transform(self, rows: Rows) -> Rows:
+        _require_series(rows.store, "GridResampler")
+        rows, step, origins = self._lay_grid(rows)
+        store = rows.store
+        lengths, first = np.diff(store.offsets), store.first_records
+        owners = np.repeat(np.arange(len(lengths)), lengths)
+        since = store.times - origins[owners]
+        bins = since // step if since.dtype.kind == "i" else np.floor(since / step + 1e-9)
+        lowest = take_or(bins, np.where(lengths > 0, store.offsets[:-1], -1), 0)
+        n_bins = take_or(bins, np.where(lengths > 0, store.offsets[1:] - 1, -1), -1) - lowest + 1
+        size = int(n_bins.sum()) + len(first)
+        check_size("The grid", (size, 6 + 2 * store.values.shape[1]), "Use a longer step.")
+        bin_offsets = run_offsets(n_bins.astype(np.int64))
+        cells = bin_offsets[owners] + (bins - lowest[owners]).astype(np.int64)
+
+        # Each record becomes a hidden one that sums up its bin so far, and so shows only to the
+        # rows whose latest it is. The whole bin follows them, and shows to all later rows.
+        partial = np.arange(len(cells)) + cells
+        ends = np.searchsorted(cells, np.arange(bin_offsets[-1]), side="right")
+        whole = ends + np.arange(len(ends))
+        closing = np.where(np.diff(ends, prepend=0) > 0, ends - 1, -1)
+        with_own, shown = self._aggregate(store, cells)
+
+        def merged(of_records: Array, of_bins: Any) -> Array:
+            result = np.empty((size, *of_records.shape[1:]), of_records.dtype)
+            result[partial], result[whole] = of_records, of_bins
+            return result
+
+        counts = np.diff(bin_offsets)
+        starts = np.repeat(origins + lowest * step, counts) + run_ranges(0, counts) * step
+        grid = replace(
+            store,
+            times=merged(starts[cells], starts),
+            types=merged(store.types, 0),
+            values=merged(with_own, take_or(shown, closing, np.nan)),
+            logged=merged(store.logged, np.nan),
+            hidden=merged(np.ones(len(cells), bool), False),
+            labels=pd.Index(store.label_of(merged(np.arange(len(cells)), closing))),
+            offsets=store.offsets + bin_offsets,
+        )
+        stop = take_or(partial + 1, rows.latest, grid.offsets[rows.sequence])
+        outcome = take_or(partial, rows.outcome, rows.outcome)
+        return replace(
+            rows, store=grid, stop=stop.astype(np.int32), outcome=outcome.astype(np.int32)
+        )
+
+    def _lay_grid(self, rows: Rows) -> tuple[Rows, Any, Array]:
+        """Return the rows on a clock that holds the grid, its step in ticks, and its origins."""
+        clock, step = rows.store.clock, self.step_
+        step *= clock.factor_from(self.unit_)
+        origin = None if self.origin is None else read_times(self.origin, "origin")
+        clock = clock if origin is None else clock.holding(origin, "origin")
+        clock = clock.holding(clock.after(np.zeros(1, rows.cutoff.dtype), np.array([step])), "step")
+        rows = rows.on(clock)
+        store, ticks = rows.store, step * clock.ticks_per_unit
+        heads = np.where(np.diff(store.offsets) > 0, store.offsets[:-1], -1)
+        origins = take_or(store.times, heads, 0)
+        origins[:] = origins if origin is None else clock.to_ticks(origin)
+        return rows, ticks if store.times.dtype.kind == "f" else max(round(ticks), 1), origins
+
+    def _aggregate(self, store: Store, cells: Array) -> tuple[Array, Array]:
+        """Sum up each record's bin so far: with that record, and of shown records only."""
+        known = ~np.isnan(store.values)
+        shown, own = known & ~store.hidden[:, None], known & store.hidden[:, None]
+        if self.aggregate == "last":
+            latest = last_where(shown, np.searchsorted(cells, cells))
+            last = np.where(latest < 0, np.nan, np.take_along_axis(store.values, latest, axis=0))
+            return np.where(own, store.values, last), last
+        parts = pd.DataFrame(np.hstack([np.where(shown, store.values, 0), shown]))
+        sums, counts = np.hsplit(parts.groupby(cells, sort=False).cumsum().to_numpy(), 2)
+
+        def finish(sums: Array, counts: Array) -> Array:
+            divisors = counts if self.aggregate == "mean" else 1
+            return np.divide(sums, divisors, out=np.full(sums.shape, np.nan), where=counts > 0)
+
+        return finish(sums + np.where(own, store.values, 0), counts + own), finish(sums, counts)

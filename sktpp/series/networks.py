@@ -1,0 +1,152 @@
+"""The series networks: encoders of a window, and the head that they share.
+
+An encoder takes steps of shape ``(rows, length, inputs)``, the gaps before them and which are
+real. It returns a summary of the window, its last state, and any attention weights.
+"""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sktpp.parameters import check_heads
+from sktpp.training.noise import Dropout
+
+Encoded = tuple[Tensor, Tensor, Tensor | None]
+
+
+def _softmax_over(scores: Tensor, real: Tensor) -> Tensor:
+    return scores.masked_fill(~real, -1e4).softmax(dim=-1)
+
+
+class AdditiveAttentionLSTM(nn.Module):
+    """An LSTM whose states are averaged with the weights ``softmax(v . tanh(W h + b))``."""
+
+    def __init__(self, n_inputs: int, size: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(n_inputs, size, batch_first=True)
+        self.score = nn.Sequential(nn.Linear(size, size), nn.Tanh(), nn.Linear(size, 1, bias=False))
+
+    def forward(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
+        states = self.lstm(steps)[0]
+        weights = _softmax_over(self.score(states)[..., 0], real)
+        return (weights[..., None] * states).sum(1), states[:, -1], weights
+
+
+class MultiheadAttentionLSTM(nn.Module):
+    """An LSTM whose last state queries all of them, with several heads."""
+
+    def __init__(self, n_inputs: int, size: int, n_heads: int) -> None:
+        super().__init__()
+        check_heads(size, n_heads)
+        self.n_heads = n_heads
+        self.lstm = nn.LSTM(n_inputs, size, batch_first=True)
+        self.query, self.key_value = nn.Linear(size, size), nn.Linear(size, 2 * size)
+
+    def forward(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
+        states = self.lstm(steps)[0]
+        query = self.query(states[:, -1:]).unflatten(-1, (self.n_heads, -1))
+        keys, values = self.key_value(states).unflatten(-1, (2, self.n_heads, -1)).unbind(2)
+        scores = (query * keys).sum(-1).transpose(1, 2) / math.sqrt(keys.shape[-1])
+        weights = _softmax_over(scores, real[:, None])  # (rows, heads, length)
+        summary = (weights.transpose(1, 2)[..., None] * values).sum(1).flatten(1)
+        return summary, states[:, -1], weights.mean(1)
+
+
+def _fade(elapsed: Tensor) -> Tensor:
+    return 1 / torch.log(math.e + elapsed)
+
+
+class TimeAwareLSTM(nn.Module):
+    """T-LSTM: before each step, the short-term part of the cell fades with the gap."""
+
+    def __init__(self, n_inputs: int, size: int) -> None:
+        super().__init__()
+        self.cell, self.short_term = nn.LSTMCell(n_inputs, size), nn.Linear(size, size)
+
+    def forward(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
+        state = cell = steps.new_zeros(len(steps), self.cell.hidden_size)
+        for step, lost in zip(steps.unbind(1), (1 - _fade(gaps))[..., None].unbind(1), strict=True):
+            state, cell = self.cell(step, (state, cell - lost * self.short_term(cell).tanh()))
+        return state, state, None
+
+
+class Attain(nn.Module):
+    """ATTAIN: each step starts from all earlier cells, weighted by attention and faded by age."""
+
+    def __init__(self, n_inputs: int, size: int) -> None:
+        super().__init__()
+        self.cell, self.match = nn.LSTMCell(n_inputs, size), nn.Linear(n_inputs, n_inputs)
+
+    def forward(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
+        times, length = gaps.cumsum(1), steps.shape[1]
+        earlier = torch.ones(length, length, dtype=torch.bool, device=real.device).tril(-1)
+        earlier = earlier & real[:, None]
+        scores = self.match(steps) @ steps.transpose(1, 2) / math.sqrt(steps.shape[-1])
+        weights = _softmax_over(scores, earlier) * earlier  # (rows, step, earlier step)
+        faded = weights * _fade((times[:, :, None] - times[:, None]).clamp(min=0))
+        state = steps.new_zeros(len(steps), self.cell.hidden_size)
+        starts = state[:, None].expand(-1, length, -1)  # What each step still to come inherits.
+        for place, (step, shares) in enumerate(zip(steps.unbind(1), faded.unbind(2), strict=True)):
+            state, cell = self.cell(step, (state, starts[:, 0]))
+            starts = torch.addcmul(starts[:, 1:], shares[:, place + 1 :, None], cell[:, None])
+        return state, state, weights[:, -1]
+
+
+class SeriesNetwork(nn.Module):
+    """An encoder and a head, which predict what the linear path leaves, and its quantiles.
+
+    `start` holds the quantiles of those leftovers in training, as ``(targets, quantiles)``.
+    """
+
+    def __init__(
+        self,
+        encoder: nn.Module,
+        n_inputs: int,
+        size: int,
+        dropout: float,
+        has_shortcuts: bool,
+        levels: Tensor,
+        start: Tensor,
+        loss: str,
+    ) -> None:
+        super().__init__()
+        self.encoder, self.dropout, self.loss = encoder, Dropout(dropout), loss
+        self.mix = nn.Linear(2 * size + n_inputs, size) if has_shortcuts else None
+        self.output = nn.Linear(size, len(start) * (1 + len(levels)))
+        if has_shortcuts:
+            nn.init.zeros_(self.output.weight)
+            nn.init.zeros_(self.output.bias)
+        self.levels: Tensor
+        self.register_buffer("levels", levels)
+        self.start: Tensor
+        self.register_buffer("start", start)
+
+    def predict(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
+        """Return the point predictions, the quantiles in order, and the attention weights."""
+        summary, last, attention = self.encoder(steps, gaps, real)
+        if self.mix is not None:
+            summary = F.silu(self.mix(torch.cat([summary, last, steps[:, -1]], dim=1)))
+        outputs = self.output(self.dropout(summary)).float().unflatten(1, (len(self.start), -1))
+        point = outputs[..., 0]
+        stretch = outputs[..., 1:].mean(-1, keepdim=True).clamp(-8, 8).exp()
+        quantiles = point.detach()[..., None] + stretch * (
+            self.start + 0.2 * outputs[..., 1:].tanh()
+        )
+        return point, quantiles.sort(dim=-1).values, attention
+
+    def forward(
+        self, steps: Tensor, gaps: Tensor, real: Tensor, targets: Tensor, weights: Tensor
+    ) -> Tensor:
+        point, quantiles, _ = self.predict(steps, gaps, real)
+        if self.loss == "huber":
+            losses = F.smooth_l1_loss(point, targets, reduction="none", beta=0.25)
+        else:
+            losses = (point - targets) ** 2
+        if len(self.levels):
+            errors = targets[..., None] - quantiles
+            losses = losses + 2 * (errors * (self.levels - (errors < 0).float())).mean(-1)
+        return (weights * losses).sum()

@@ -1,0 +1,249 @@
+"""What the neural series regressors share. A model only chooses its encoder."""
+
+from __future__ import annotations
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from sktpp.base import BaseSeriesRegressor
+from sktpp.base.estimator import Table
+from sktpp.base.limits import check_size
+from sktpp.history.columns import take_labels
+from sktpp.history.runs import Array
+from sktpp.history.table import read_horizon
+from sktpp.parameters import COUNT, FLAG, NONE, PROBABILITY, list_of, one_of
+from sktpp.series.inputs import Window, WindowReader, spread_sample
+from sktpp.series.linear import LinearPath
+from sktpp.series.networks import SeriesNetwork
+from sktpp.training.batches import Batches, to_tensor
+from sktpp.training.devices import find_device
+from sktpp.training.net import NeuralModel
+
+_MOST_PER_EPOCH = 16_384
+_CHUNK = 2**19
+"""How many values of windows are read at once."""
+
+
+class _RowBatches(Batches):
+    """Batches of rows. A training epoch draws at most `_MOST_PER_EPOCH` of them."""
+
+    def __init__(
+        self,
+        gather: Callable[[Array], dict[str, Tensor]],
+        rows: Array,
+        total: float,
+        size: int,
+        rng: np.random.Generator | None,
+    ) -> None:
+        self.size, self.rng = size if rng else 1024, rng
+        self.rows = rows if rng else rows[spread_sample(len(rows), _MOST_PER_EPOCH // 2)]
+        self.n_drawn = min(len(self.rows), _MOST_PER_EPOCH)
+        self.total = total * self.n_drawn / len(rows) or 1.0
+        self._gather = gather
+        # Few rows are read once, rather than in every epoch.
+        self._all = gather(self.rows) if len(self.rows) <= _MOST_PER_EPOCH else None
+
+    def plan(self) -> list[Array]:
+        drawn = np.arange(self.n_drawn)
+        if self.rng is not None:
+            drawn = self.rng.choice(len(self.rows), self.n_drawn, replace=False)
+        return np.array_split(drawn, -(-self.n_drawn // self.size))
+
+    def gather(self, members: Array) -> dict[str, Any]:
+        if self._all is None:
+            return self._gather(self.rows[members])
+        return {name: each[torch.from_numpy(members)] for name, each in self._all.items()}
+
+
+class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
+    """Base of the neural series regressors, which implement `_build_encoder`."""
+
+    _rules: ClassVar = {
+        "window": COUNT,
+        "normalize": one_of("window", "global"),
+        "shortcuts": FLAG,
+        "loss": one_of("huber", "squared_error"),
+        "quantiles": NONE | list_of(PROBABILITY),
+        **NeuralModel._rules,
+    }
+
+    window: int
+    normalize: str
+    shortcuts: bool
+    loss: str
+    quantiles: Any
+
+    @abstractmethod
+    def _build_encoder(self, n_inputs: int) -> nn.Module:
+        """Return an encoder of width `hidden_size`."""
+
+    def _fit(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
+        if not hasattr(self, "reader_"):
+            self._learn_scales(table, horizon, targets, weights)
+        self.max_horizon_ = max(float(horizon.max()), getattr(self, "max_horizon_", 0))
+        device = find_device(self.device)
+
+        def leftovers(rows: Array) -> tuple[Window, Array, Array]:
+            window = self.reader_.read(table[rows], horizon[rows])
+            scaled, shares = self._scale_targets(window, targets[rows], weights[rows])
+            return window, scaled - self._linear(window), shares
+
+        def gather(rows: Array) -> dict[str, Tensor]:
+            window, *wanted = leftovers(rows)
+            left, shares = (to_tensor(each, device, torch.float32) for each in wanted)
+            return {**self._to_inputs(window, device), "targets": left, "weights": shares}
+
+        def build() -> nn.Module:
+            window, left, shares = leftovers(spread_sample(len(horizon), 4000))
+            start = [
+                np.quantile(column[used > 0] if used.any() else [0], self.quantiles_)
+                for column, used in zip(left.T, shares.T, strict=True)
+            ]
+            n_inputs = window.steps(self.reader_.is_local).shape[-1]
+            return SeriesNetwork(
+                self._build_encoder(n_inputs),
+                n_inputs,
+                self.hidden_size,
+                self.dropout,
+                self.shortcuts,
+                torch.tensor(self.quantiles_).float(),
+                torch.tensor(np.array(start)).float(),
+                self.loss,
+            )
+
+        size = self.batch_size
+        size = int(np.clip(2 * len(horizon) ** 0.5, 16, 256)) if isinstance(size, str) else size
+        totals = weights * (~np.isnan(targets)).sum(axis=1)
+        self._train(
+            build,
+            table.rows,
+            lambda rows, rng: _RowBatches(gather, rows, totals[rows].sum(), size, rng),
+        )
+
+    def _learn_scales(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
+        is_local = self.normalize == "window"
+        self.reader_ = WindowReader.learn(table, horizon, self.window, is_local, self.calendar)
+        self.quantiles_ = np.unique(np.asarray([] if self.quantiles is None else self.quantiles))
+        self.target_means_, self.target_spreads_ = np.nanmean(targets, 0), np.nanstd(targets, 0)
+        # A column that never moved in the histories has no scale to lend its target.
+        self._anchors_ = np.where(self.reader_.spreads[self.sources_] > 0, self.sources_, -1)
+        self._anchors_[self.target_spreads_ == 0] = self.sources_[self.target_spreads_ == 0]
+        self.linear_ = None
+        if self.shortcuts:
+            rows = spread_sample(len(horizon), 20_000)
+            window = self.reader_.read(table[rows], horizon[rows])
+            self.linear_ = LinearPath.learn(
+                window,
+                self.reader_,
+                self._anchors_,
+                len(np.unique(table.rows.sequence[rows])) >= 10,
+                *self._scale_targets(window, targets[rows], weights[rows]),
+                is_robust=self.loss == "huber",
+            )
+
+    def _frame(self, window: Window) -> tuple[Array, Array]:
+        """Return the level and scale of each row's targets."""
+        is_anchored = self._anchors_ >= 0
+        return (
+            np.where(is_anchored, window.level[:, self._anchors_], self.target_means_),
+            np.where(is_anchored, window.scale[:, self._anchors_], self.target_spreads_),
+        )
+
+    def _scale_targets(self, window: Window, targets: Array, weights: Array) -> tuple[Array, Array]:
+        """Return scaled targets and their weights. Wide windows count for more, as errors do."""
+        level, scale = self._frame(window)
+        used = ~np.isnan(targets) & (scale > 0)
+        scaled = np.divide(targets - level, scale, out=np.zeros(scale.shape), where=used)
+        usual = np.where(self._anchors_ >= 0, self.reader_.usual[self._anchors_], scale)
+        width = np.divide(scale, usual, out=np.zeros(scale.shape), where=used)
+        return scaled, weights[:, None] * used * (
+            width.clip(0.3, 3) if self.reader_.is_local else 1
+        )
+
+    def _linear(self, window: Window) -> Array | float:
+        return 0.0 if self.linear_ is None else self.linear_.predict(window, self.reader_)
+
+    def _to_inputs(self, window: Window, device: torch.device) -> dict[str, Tensor]:
+        return {
+            "steps": to_tensor(window.steps(self.reader_.is_local), device),
+            "gaps": to_tensor(window.gaps, device, torch.float32),
+            "real": to_tensor(window.real, device),
+        }
+
+    @torch.no_grad()
+    def _run(self, table: Table, horizon: Array) -> Iterator[tuple[slice, Array, Any]]:
+        """Yield some rows, their predictions followed by the quantiles, and their attention."""
+        if horizon.max(initial=0) > 2 * self.max_horizon_:
+            warnings.warn(
+                f"X asks for horizon={horizon.max() / table.factor:g}, far beyond the longest in "
+                f"training, {self.max_horizon_ / table.factor:g}. Add it to make_xy's horizon.",
+                stacklevel=2,
+            )
+        network, device = self._placed_module()
+        size = max(1, _CHUNK // (self.reader_.length * max(len(self.value_names_), 8)))
+        for first in range(0, len(horizon), size):
+            rows = slice(first, first + size)
+            window = self.reader_.read(table[rows], horizon[rows])
+            point, quantiles, attention = network.predict(**self._to_inputs(window, device))
+            outputs = torch.cat([point[..., None], quantiles], dim=-1).cpu().numpy()
+            level, scale = self._frame(window)
+            centre = level + scale * self._linear(window)
+            yield rows, centre[..., None] + scale[..., None] * outputs, attention
+
+    def _outputs(self, table: Table, horizon: Array) -> Array:
+        outputs = np.empty((len(horizon), len(self.sources_), 1 + len(self.quantiles_)))
+        for rows, part, _ in self._run(table, horizon):
+            outputs[rows] = part
+        return outputs
+
+    def _predict(self, table: Table, horizon: Array) -> Array:
+        return self._outputs(table, horizon)[..., 0]
+
+    def predict_quantiles(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Return the `quantiles` of each target, which never cross.
+
+        The columns have two levels, the quantile and then the target, so ``result[0.9]`` has the
+        form of `predict`'s. For a one-dimensional `y` there is one column per quantile.
+        """
+        table = self._read_table(X)
+        if not len(self.quantiles_):
+            raise ValueError("The model has no quantiles. Refit it with quantiles=[0.1, 0.9].")
+        outputs = self._outputs(table, read_horizon(X) * table.factor)[..., 1:]
+        columns = pd.Index(self.quantiles_, name="quantile")
+        if not self._is_flat_:
+            targets = self.target_names_ or range(len(self.sources_))
+            columns = pd.MultiIndex.from_product([columns, targets], names=["quantile", "target"])
+        return pd.DataFrame(outputs.swapaxes(1, 2).reshape(len(X), len(columns)), X.index, columns)
+
+    def attention_weights(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Return the weight that each row gives to each record of its window.
+
+        The frame is long, with the columns `row` (the label in `X`), `sequence`, `record` (the
+        label in the log), `time` and `weight`. Several heads are averaged.
+        """
+        table = self._read_table(X)
+        store, shape = table.rows.store, (len(X), self.reader_.length)
+        check_size("The attention weights", (*shape, 5), "Ask for fewer rows at a time.")
+        weights = np.empty(shape)
+        for part, _, attention in self._run(table, read_horizon(X) * table.factor):
+            if attention is None:
+                raise ValueError("The model has no attention. Refit it with attention=True.")
+            weights[part] = attention.cpu().numpy()
+        records = table.rows.windows(self.reader_.length)
+        rows, places = np.nonzero(records >= 0)
+        return pd.DataFrame(
+            {
+                "row": X.index.to_flat_index()[rows],
+                "sequence": take_labels(store.ids, table.rows.sequence[rows]),
+                "record": store.label_of(records[rows, places]),
+                "time": store.clock.to_times(store.times[records[rows, places]]),
+                "weight": weights[rows, places],
+            }
+        )

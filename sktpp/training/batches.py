@@ -1,0 +1,83 @@
+"""The form in which data reaches skorch, and the split that early stopping needs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array
+
+_MOST_HELD_OUT = 50_000
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The arguments of a module's `forward`, which returns the batch's summed loss.
+
+    That sum times `factor` averages, over an epoch's batches, to the mean loss. A batch has
+    length 1, because skorch weights that average by length.
+    """
+
+    inputs: dict[str, Any]
+    factor: float
+
+    def __len__(self) -> int:
+        return 1
+
+
+class Batches(Dataset[Any], ABC):
+    """A data set that makes its own batches, anew for each epoch.
+
+    Attributes
+    ----------
+    total : float
+        What the summed loss is divided by: the weight of all events or targets.
+    """
+
+    total: float
+
+    @abstractmethod
+    def plan(self) -> list[Array]:
+        """Return the members of each of the next epoch's batches."""
+
+    @abstractmethod
+    def gather(self, members: Array) -> dict[str, Any]:
+        """Return the module's arguments for these members."""
+
+    def __iter__(self) -> Iterator[tuple[Batch, None]]:
+        plan = self.plan()
+        for members in plan:
+            yield Batch(self.gather(members), len(plan) / self.total), None
+
+
+def hold_out(rows: Rows, fraction: float, rng: np.random.Generator) -> Array:
+    """Mark about this share of sorted rows for validation; none if there are too few.
+
+    Whole sequences are held out if no few of them dominate, and otherwise stretches of rows.
+    """
+    n_wanted = min(fraction * len(rows), _MOST_HELD_OUT)
+    if n_wanted < 2:
+        return np.zeros(len(rows), bool)
+    units = np.cumsum(np.diff(rows.sequence, prepend=rows.sequence[0]) != 0)
+    if np.bincount(units).max() > n_wanted / 2:
+        units = np.arange(len(rows)) // int(np.clip(n_wanted / 8, 1, 512))
+    sizes = np.bincount(units)
+    order = rng.permutation(len(sizes))
+    is_held = np.zeros(len(sizes), bool)
+    is_held[order[: np.searchsorted(sizes[order].cumsum(), n_wanted, side="right")]] = True
+    return is_held[units]
+
+
+def to_tensor(
+    values: Array, device: torch.device, dtype: torch.dtype | None = None
+) -> torch.Tensor:
+    """Move an array to a device, sharing its memory where torch can."""
+    values = np.require(values, requirements=("C", "W"))
+    return torch.from_numpy(values).to(device, dtype)

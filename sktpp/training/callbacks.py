@@ -1,0 +1,105 @@
+"""The skorch callbacks that every fit uses."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import sys
+from typing import Any
+
+import torch
+from skorch.callbacks import Callback, EarlyStopping
+from tqdm.auto import tqdm
+
+
+class FiniteLoss(Callback):
+    """Raises when the loss stops being a number, which skorch would accept."""
+
+    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        epoch = net.history[-1]
+        loss = epoch["batches"][-1]["train_loss" if training else "valid_loss"]
+        if not math.isfinite(loss):
+            raise FloatingPointError(
+                f"The loss turned {'NaN' if math.isnan(loss) else 'infinite'} in epoch "
+                f"{epoch['epoch']}, at learning_rate={net.lr}. Use a lower learning_rate."
+            )
+
+
+class Averaging(Callback):
+    """Validates and keeps a running average of the weights, which is steadier than the last.
+
+    The average looks back about `share` of the steps so far, and at most `1 / least_rate`.
+    """
+
+    def __init__(self, share: float = 0.12, least_rate: float = 1e-3) -> None:
+        self.share = share
+        self.least_rate = least_rate
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        self.weights_ = [parameter.data for parameter in net.module_.parameters()]
+        self.others_ = [weight.clone() for weight in self.weights_]
+        self.n_steps_, self.is_averaged_ = 0, False
+
+    def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        self._show_average(not training)
+
+    def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
+        if training:
+            self.n_steps_ += 1
+            rate = max(1 / (1 + self.share * self.n_steps_), self.least_rate)
+            torch._foreach_lerp_(self.others_, self.weights_, rate)
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        self._show_average(True)
+
+    def _show_average(self, wanted: bool) -> None:
+        if wanted != self.is_averaged_:
+            for weight, other in zip(self.weights_, self.others_, strict=True):
+                kept = weight.clone()
+                weight.copy_(other)
+                other.copy_(kept)
+            self.is_averaged_ = wanted
+
+
+class Plateau(EarlyStopping):
+    """Early stopping that halves the learning rate on the way, at every other miss."""
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        super().on_epoch_end(net, **kwargs)
+        if self.misses_ and self.misses_ % max(2, self.patience // 3) == 0:
+            for group in net.optimizer_.param_groups:
+                group["lr"] /= 2
+
+
+class Progress(Callback):
+    """A bar over the epochs. With `is_automatic`, only on long fits that someone can watch."""
+
+    def __init__(self, name: str, is_automatic: bool) -> None:
+        self.name = name
+        self.is_automatic = is_automatic
+
+    def on_train_begin(self, net: Any, **kwargs: Any) -> None:
+        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        is_watched &= multiprocessing.parent_process() is None
+        self.bar_ = tqdm(
+            total=net.max_epochs,
+            desc=self.name,
+            unit="epoch",
+            leave=not self.is_automatic,
+            delay=2 * self.is_automatic,
+            disable=self.is_automatic and not is_watched,
+            miniters=0,
+        )
+
+    def on_batch_end(self, net: Any, **kwargs: Any) -> None:
+        self.bar_.update(0)
+
+    def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
+        losses = {key: value for key, value in net.history[-1].items() if key.endswith("_loss")}
+        self.bar_.set_postfix(losses, refresh=False)
+        self.bar_.update()
+
+    def close(self) -> None:
+        """Take the bar down."""
+        if hasattr(self, "bar_"):
+            self.bar_.close()
