@@ -44,7 +44,8 @@ def check_waits(y: Any, rows: Rows) -> Array:
         raise ValueError(
             f"y contradicts the table: at position {wrong[0]} it is {given[wrong[0]]}, but the "
             f"wait there is {waits[wrong[0]]}. A point process learns the waits in X, so pass y "
-            "as make_xy(..., target='gap') returns it, untransformed, or pass y=None."
+            "as make_xy(..., target='gap') returns it, untransformed, or pass y=None. Any other "
+            "continuous target is refused."
         )
     return waits
 

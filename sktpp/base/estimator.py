@@ -100,7 +100,7 @@ class TableModel(TableEstimator):
         require_outcomes(rows, "fit")
         weights = read_weights(sample_weight, len(rows)) * ~rows.ignored
         if not weights.any():
-            raise ValueError("X has no rows with weight to fit on. Pass at least one.")
+            raise ValueError("Every row of X has zero weight, so there is nothing to fit on.")
         used: Any = slice(None) if weights.all() else np.flatnonzero(weights)
         if not hasattr(self, "unit_"):  # A warm start keeps the encodings that it has learned.
             self._learn_form(X, rows, used)

@@ -56,7 +56,7 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         table, weights, used = self._learn_table(X, sample_weight)
         targets = _read_targets(y, len(X))[used]
         self.target_names_ = list(y.columns) if isinstance(y, pd.DataFrame) else None
-        self._is_flat_ = np.ndim(y) == 1
+        self._is_flat_ = np.asarray(y).ndim == 1
         names = self.target_names_ or [getattr(y, "name", None)] * targets.shape[1]
         empty = np.isnan(targets).all(axis=0)
         if empty.any():

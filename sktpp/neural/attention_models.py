@@ -37,7 +37,7 @@ class BaseAttentionProcess(BaseNeuralProcess):
         patience: int = 6,
         validation_fraction: float = 0.1,
         learning_rate: float = 0.003,
-        weight_decay: float = 0.05,
+        weight_decay: float = 0.2,
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
@@ -106,7 +106,7 @@ class THPEstimator(BaseAttentionProcess):
         Share of the training rows held out for that, up to 50,000. With 0, all epochs are run.
     learning_rate : float, default=0.003
         AdamW's step, which is halved when the validation loss stalls.
-    weight_decay : float, default=0.05
+    weight_decay : float, default=0.2
         AdamW's weight decay.
     batch_size : int or "auto", default="auto"
         Records per batch. "auto" grows with the square root of their number.

@@ -50,7 +50,7 @@ class GapMixtureEstimator(BaseNeuralProcess):
         patience: int = 6,
         validation_fraction: float = 0.1,
         learning_rate: float = 0.005,
-        weight_decay: float = 0.05,
+        weight_decay: float = 0.2,
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,

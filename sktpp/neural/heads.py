@@ -90,17 +90,24 @@ class LinearHead(nn.Module):
         return LinearHazard(scores - log_gain, slope.to(context.dtype), log_gain.exp())
 
 
-class FixedJumpHead(nn.Module):
-    """Rates ``softplus(score + exp(-decay * t))``, with a positive decay per class."""
+class JumpHead(nn.Module):
+    """Rates ``softplus(score + jump * exp(-decay * t))``, with a positive decay per class.
 
-    def __init__(self, scores: ClassScores) -> None:
+    The jump is 1, unless `size` is given: then the state sets it.
+    """
+
+    def __init__(self, scores: ClassScores, size: int | None) -> None:
         super().__init__()
         self.scores = scores
         self.log_decay = nn.Parameter(torch.zeros(len(scores.offset)))
+        self.jump = None if size is None else _quiet_linear(size, len(scores.offset))
 
     def forward(self, context: Context) -> Hazard:
-        decay = (3 * self.log_decay).clamp(-10, 14).exp().to(context.dtype)
-        return DecayHazard(self.scores(context), decay.new_ones(1), decay, decay.new_ones(1))
+        decay = (3 * self.log_decay + 0.5).clamp(-10, 14).exp().to(context.dtype)
+        jump = one = decay.new_ones(1)
+        if self.jump is not None:
+            jump = 8 * torch.tanh(self.jump(context.state).to(context.dtype) / 4)
+        return DecayHazard(self.scores(context), jump, decay, one)
 
 
 class DecayHead(nn.Module):

@@ -58,7 +58,7 @@ class Latent(Noisy):
     def posterior(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Return the latent's mean and log standard deviation."""
         mean, log_std = self.infer(states).float().chunk(2, dim=-1)
-        return mean, (log_std - 1).clamp(-8, 3)
+        return mean, (log_std - 1.5).clamp(-8, 3)
 
     def forward(self, states: Tensor, tokens: Tokens) -> tuple[Tensor, Tensor]:
         """Return a draw of the latent, and each token's weighted KL and reconstruction loss."""

@@ -15,7 +15,7 @@ from sktpp.base.limits import check_size
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array
 from sktpp.neural.attention_models import BaseAttentionProcess
-from sktpp.neural.heads import ClassScores, FixedJumpHead, LinearHead
+from sktpp.neural.heads import ClassScores, JumpHead, LinearHead
 from sktpp.neural.inference import NumpyHazard
 from sktpp.neural.network import Latent
 from sktpp.parameters import COUNT, NON_NEGATIVE, Seed, at_least, make_rng, one_of
@@ -74,7 +74,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         patience: int = 6,
         validation_fraction: float = 0.1,
         learning_rate: float = 0.003,
-        weight_decay: float = 0.05,
+        weight_decay: float = 0.2,
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
@@ -118,7 +118,9 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         )
 
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
-        return LinearHead(scores, False) if self.decay == "linear" else FixedJumpHead(scores)
+        if self.decay == "linear":
+            return LinearHead(scores, is_soft=False)
+        return JumpHead(scores, size if self.shortcuts else None)
 
     @property
     def _n_features_out(self) -> int:

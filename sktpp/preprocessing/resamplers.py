@@ -103,6 +103,8 @@ class GridResampler(HistoryTransformer):
         store = rows.store
         _require_series(store, "GridResampler")
         self.unit_ = store.clock.unit
+        if self.origin is not None:
+            store.clock.holding(read_times(self.origin, "origin"), "origin")
         if self.step is None:
             gaps = store.gaps[rows.known_records()]
             self.step_ = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0

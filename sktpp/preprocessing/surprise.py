@@ -11,6 +11,8 @@ from sktpp.history.runs import Array
 
 _N_LAGS = 15
 _WARM_UP = 3
+_LONG = 4.0
+"""A wait of more typical gaps than this may have moved the level."""
 
 
 @compiled
@@ -31,7 +33,7 @@ def _track(
     about as much, or a third in a row is off at all, the level has changed and is taken up. If
     `design` has rows, each gets its regressors and last its cleaned change, or NaN.
     """
-    surprises, lags, inputs = np.zeros(len(values)), np.empty(_N_LAGS), np.empty(_N_LAGS)
+    surprises, lags, inputs = np.zeros(len(values)), np.empty(_N_LAGS), np.empty(len(coefs))
     for sequence in range(len(offsets) - 1):
         n_seen, n_odd, odd_error, local, previous = 0, 0, 0.0, usual, 0.0
         for record in range(offsets[sequence], offsets[sequence + 1]):
@@ -44,12 +46,15 @@ def _track(
                 n_seen, previous = 1 - hidden[record], times[record]
                 continue
             stretch = (times[record] - previous) / usual_gap
-            inputs[0], expected = stretch, lags[0] + coefs[0] * stretch
+            inputs[0], inputs[_N_LAGS], expected = 1, min(stretch, _LONG) - 1, lags[0]
             for lag in range(1, _N_LAGS):
                 inputs[lag] = lags[lag] - lags[0]
-                expected += coefs[lag] * inputs[lag]
-            error, doubt = value - expected, np.sqrt(max(1.0, stretch / 4))
+            for index in range(len(coefs)):
+                expected += coefs[index] * inputs[index]
+            # The longer the wait, the further a random walk or a trend can have gone.
+            error, doubt = value - expected, np.sqrt(max(1.0, stretch / _LONG))
             size = max(local, usual * (0.6 if n_seen > _N_LAGS else 1.0)) * doubt
+            size += 0.4 * abs(inputs[_N_LAGS - 1]) / _N_LAGS * max(stretch - 1, 0)
             is_odd = n_seen >= _WARM_UP and abs(error) > threshold * size
             is_shift = is_odd and (n_odd > 1 or (n_odd == 1 and abs(error - odd_error) < 4 * size))
             if n_seen >= _WARM_UP and not is_shift:
@@ -57,15 +62,17 @@ def _track(
             if hidden[record]:
                 continue
             if len(design) and not is_odd:
-                for lag in range(_N_LAGS):
-                    design[record, lag] = inputs[lag]
-                design[record, _N_LAGS] = value - lags[0]
+                for index in range(len(coefs)):
+                    design[record, index] = inputs[index]
+                design[record, -1] = value - lags[0]
+            jump = error if is_shift or (stretch > _LONG and not is_odd) else 0.0
             for lag in range(_N_LAGS - 1, 0, -1):
-                lags[lag] = lags[lag - 1] + error * is_shift
+                lags[lag] = lags[lag - 1] + jump
             lags[0] = expected if is_odd and not is_shift else value
             counted = abs(error) / doubt
             counted = min(counted, 3 * size / doubt) if n_seen >= _WARM_UP else counted
-            local += (1.25 * counted - local) / min(n_seen + 1, 40)
+            # Errors made while the lags were still filling are soon forgotten.
+            local += (1.25 * counted - local) / min(max(n_seen - _N_LAGS, 3), 40)
             n_odd, odd_error = (n_odd + 1) * (is_odd and not is_shift), error
             n_seen, previous = n_seen + 1, times[record]
     return surprises
@@ -88,7 +95,7 @@ class Tracker:
     Attributes
     ----------
     coefs : ndarray
-        Of the gap, and of each earlier value's difference from the last.
+        Of a constant, each earlier value's difference from the last, and the gap.
     usual : float
         The typical size of its errors in training.
     """
@@ -104,20 +111,22 @@ class Tracker:
         gaps = np.diff(column.times)
         usual_gap = float(np.median(gaps[gaps > 0])) if np.any(gaps > 0) else 1.0
         least = 1e-9 * np.abs(np.nan_to_num(column.values)).max(initial=0) + 1e-150
-        tracker = cls(np.zeros(_N_LAGS), 1e150, usual_gap, threshold)
+        tracker = cls(np.zeros(_N_LAGS + 1), 1e150, usual_gap, threshold)
         for round_ in range(4):
-            design = np.full((len(column.values), _N_LAGS + 1), np.nan)
+            design = np.full((len(column.values), _N_LAGS + 2), np.nan)
             tracker.surprises(column, design)
             design = design[~np.isnan(design[:, -1])]
             if not len(design):
                 break
             inputs, changes, coefs = design[:, :-1], design[:, -1], tracker.coefs
-            if round_ and len(design) > 3 * _N_LAGS:
+            if not round_:
+                least = max(least, _least_size(changes))
+            elif len(design) > 3 * _N_LAGS:
                 gram = inputs.T @ inputs
                 coefs = np.linalg.solve(
                     gram + np.diag(1e-4 * np.diag(gram) + 1e-150), changes @ inputs
                 )
-            usual = max(_size(changes - inputs @ coefs), 0.05 * _size(changes), least)
+            usual = max(_size(changes - inputs @ coefs), least)
             tracker = replace(tracker, coefs=coefs, usual=usual)
         return tracker
 
@@ -131,8 +140,13 @@ class Tracker:
 
 
 def _size(errors: Array) -> float:
-    """Estimate a standard deviation that spikes do not inflate, nor long calms bring to 0."""
-    sizes = abs(errors)
-    busy, rare = np.quantile(sizes, [0.85, 0.99], method="lower")
-    is_intermittent = busy < 1e-3 * rare and np.count_nonzero(sizes >= rare) > 4
-    return float(rare / 2.58 if is_intermittent else busy / 1.44)
+    """Estimate a standard deviation that spikes do not inflate."""
+    return float(np.quantile(abs(errors), 0.85, method="lower") / 1.44)
+
+
+def _least_size(changes: Array) -> float:
+    """Return a floor for that estimate. In a column that mostly rests, its usual moves set it."""
+    sizes = abs(changes)
+    calm, rare = np.quantile(sizes, [0.5, 0.99], method="lower")
+    is_intermittent = calm == 0 and np.count_nonzero(sizes >= rare) > 4
+    return float(rare / 2.58) if is_intermittent else 0.05 * _size(changes)

@@ -71,6 +71,30 @@ class Window:
 
 
 @dataclass(frozen=True)
+class _Prior:
+    """A window's expected scale: `usual` at the size `centre`, times a power of its own size."""
+
+    usual: float
+    centre: float = 1.0
+    power: float = 0.0
+    sizes: tuple[float, float] = (1.0, 1.0)
+
+    @classmethod
+    def learn(cls, levels: Array, deviations: Array, spread: float) -> _Prior:
+        moving = deviations > 1e-9 * spread
+        if not spread or not moving.any():
+            return cls(spread)
+        logs = np.log([abs(levels[moving]) + deviations[moving], deviations[moving]])
+        (variance, covariance), _ = np.cov(logs, ddof=0)
+        centre, usual = np.exp(logs.mean(axis=1))
+        low, high = np.exp(np.quantile(logs[0], [0.02, 0.98]))
+        return cls(usual, centre, float(np.clip(covariance / (variance + 0.01), 0, 1)), (low, high))
+
+    def at(self, sizes: Array) -> Array:
+        return self.usual * (sizes.clip(*self.sizes) / self.centre) ** self.power
+
+
+@dataclass(frozen=True)
 class WindowReader:
     """The scales learned in training, and the windows that follow from them.
 
@@ -80,8 +104,8 @@ class WindowReader:
         The typical time between records.
     means, spreads : ndarray of shape (n_values,)
         Of each column over all training records. A constant column has the spread 0.
-    usual : ndarray of shape (n_values,)
-        The typical scale of a window.
+    priors : list of length n_values
+        The scale to expect of each column's windows.
     context_range : ndarray of shape (2, 2 * n_values)
         What training saw of `Window.context`. Beyond it a network would extrapolate.
     cycles : tuple of float
@@ -95,7 +119,7 @@ class WindowReader:
     gap: float
     means: Array
     spreads: Array
-    usual: Array
+    priors: list[_Prior]
     context_range: Array
     cycles: tuple[float, ...]
     gap_in_days: float
@@ -120,8 +144,10 @@ class WindowReader:
         )
         means, spreads = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
         spreads[spreads <= 1e-12 * abs(means)] = 0
-        _, deviation, _ = _level(take_or(store.values, records, np.nan), means)
-        usual = np.ma.median(np.ma.masked_less_equal(deviation, 1e-9 * spreads), axis=0)
+        level, deviation, _ = _level(take_or(store.values, records, np.nan), means)
+        priors = [
+            _Prior.learn(*parts) for parts in zip(level.T, deviation.T, spreads, strict=True)
+        ]
 
         cycles, gap_in_days = (), 0.0
         if calendar and clock.is_dated and clock.unit is not None:
@@ -129,10 +155,14 @@ class WindowReader:
             span = np.ptp(clock.wall_days(table.rows.cutoff))
             cycles = tuple(each for each in _CYCLES if 2 * gap_in_days <= each <= span / 1.9)
         unbounded = np.outer([-np.inf, np.inf], np.ones(2 * len(means)))
-        usual = np.where(np.ma.getmaskarray(usual), spreads, usual.filled(0))
-        reader = cls(length, gap, means, spreads, usual, unbounded, cycles, gap_in_days, is_local)
+        reader = cls(length, gap, means, spreads, priors, unbounded, cycles, gap_in_days, is_local)
         context = reader.read(table, horizon).context
         return replace(reader, context_range=np.stack([context.min(axis=0), context.max(axis=0)]))
+
+    @property
+    def usual(self) -> Array:
+        """The typical scale of each column's windows."""
+        return np.array([prior.usual for prior in self.priors])
 
     def read(self, table: Table, horizon: Array) -> Window:
         """Return the windows of these rows."""
@@ -142,9 +172,11 @@ class WindowReader:
         known = ~np.isnan(raw)
         if self.is_local:
             level, deviation, counts = _level(raw, self.means)
-            # A few records say little of the scale, so it is drawn towards the usual one.
+            # A few records say little of the scale, so it is drawn towards the expected one.
             trust = np.where(deviation > 1e-9 * self.spreads, (counts - 1) / (counts + 2), 0)
-            scale = deviation**trust * self.usual ** (1 - trust)
+            sizes = zip(self.priors, (abs(level) + deviation).T, strict=True)
+            expected = np.stack([prior.at(size) for prior, size in sizes], axis=1)
+            scale = deviation**trust * expected ** (1 - trust)
         else:
             level, scale = (
                 np.broadcast_to(each, raw[:, 0].shape) for each in (self.means, self.spreads)

@@ -1,0 +1,293 @@
+"""The promises that every estimator keeps. scikit-learn's own checks are in a file of their own."""
+
+import pickle
+import random
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import quad
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import cross_validate
+
+from sktpp import SequenceKFold, make_xy
+from sktpp.base import BasePointProcess
+from sktpp.training.net import NeuralModel
+from tests.support import (
+    ESTIMATORS,
+    ORIGIN,
+    answers,
+    each,
+    event_log,
+    fitted,
+    is_for_events,
+    is_predictor,
+    log_for,
+    table_for,
+)
+
+DAY = pd.Timedelta(days=1)
+
+
+def scrambled(log, rows):
+    """Change all that these records say, and move them later without passing the end."""
+    log = log.copy()
+    if "what" in log:
+        log.loc[rows, "what"] = "new"
+        log.loc[rows, "when"] += (ORIGIN + 12 * DAY - log.loc[rows, "when"]) / 2
+    else:
+        log.loc[rows, ["u", "v"]] *= -50
+    return log
+
+
+def without_calendar(estimator):
+    return estimator.set_params(calendar=False) if "calendar" in estimator.get_params() else estimator
+
+
+@each()
+def test_no_future_in_predictions(estimator):
+    log = log_for(estimator)
+    X, y = table_for(estimator, log)
+    model = estimator.fit(X, y)
+    other, _ = table_for(estimator, scrambled(log, log.groupby("case").cumcount() >= 5))
+    early = X.groupby("sequence").cumcount() < 5
+    assert_allclose(answers(model, other)[early], answers(model, X)[early], rtol=1e-5, atol=1e-7)
+    assert not np.allclose(answers(model, other), answers(model, X)) or "Poisson" in repr(model)
+
+
+@each()
+def test_no_future_in_the_fit(estimator):
+    log = log_for(estimator)
+    X, y = table_for(estimator, log)
+    unreached = (log.groupby("case").cumcount() > 8) | (log["case"] == 0)
+    other, other_y = table_for(estimator, scrambled(log, unreached))
+    train = (X.groupby("sequence").cumcount() < 8) & (X["sequence"] != 0)
+    first, second = fitted(estimator, X[train], y[train]), fitted(estimator, other[train], other_y[train])
+    assert_allclose(answers(first, X), answers(second, X), rtol=1e-9)
+    assert list(getattr(first, "types_", [])) == list(getattr(second, "types_", []))
+
+
+@each()
+def test_rows_are_independent(estimator):
+    log = log_for(estimator)
+    X, y = table_for(estimator, log)
+    model = estimator.fit(X, y)
+    together = answers(model, X)
+    mixed = np.random.default_rng(0).integers(len(X), size=40)
+    assert_allclose(answers(model, X.iloc[mixed]), together[mixed], rtol=2e-5, atol=1e-6)
+    assert_allclose(answers(model, X.iloc[[17]]), together[[17]], rtol=2e-5, atol=1e-6)
+    alone, _ = table_for(estimator, log[log["case"] == 2])
+    assert_allclose(answers(model, alone), together[X["sequence"] == 2], rtol=2e-5, atol=1e-6)
+
+
+@each(BasePointProcess)
+def test_likelihood_is_that_of_the_intensity(estimator):
+    X, y = table_for(estimator)
+    model = estimator.fit(X, y)
+    scores, (_, gaps) = model.score_samples(X), table_for(estimator, target="gap")
+    for row in [0, 3, int(np.argmax(y.isna()))]:
+        one = X.iloc[[row]]
+        is_censored = pd.isna(y[row])
+        wait = (ORIGIN + 12 * DAY - X["cutoff"][row]) / DAY if is_censored else gaps[row]
+        kinks = [edge for edge in getattr(model, "edges_", []) if 0 < edge < wait] or None
+        integral = quad(lambda t, one=one: model.intensity(one, t).sum(), 0, wait, points=kinks)[0]
+        rates = dict(zip(model.classes_, model.intensity(one, wait)[0, 0], strict=True))
+        expected = (0 if is_censored else np.log(rates[y[row]])) - integral
+        assert scores[row] == pytest.approx(expected, abs=1e-4)
+        assert model.survival(one, wait).item() == pytest.approx(np.exp(-integral), rel=1e-5)
+    assert is_classifier(model) or model.score(X, y) == pytest.approx(scores.sum() / y.count())
+
+
+@each(BasePointProcess)
+@pytest.mark.parametrize("tick", ["us", "D"])
+def test_cutoffs_leave_the_likelihood_alone(estimator, tick):
+    log = event_log()
+    log["when"] = log["when"].dt.floor(tick)
+    X, y = table_for(estimator, log)
+    split, _ = table_for(estimator, log, cutoffs=[ORIGIN + 3 * DAY, ORIGIN + 7.25 * DAY])
+    model = estimator.fit(X, y)
+    assert len(split) > len(X)
+    totals = [np.bincount(each["sequence"], model.score_samples(each)) for each in (X, split)]
+    assert_allclose(*totals, rtol=1e-5)
+
+
+@each(BasePointProcess, lambda estimator: isinstance(estimator, NeuralModel))
+def test_each_sequence_is_encoded_once(estimator):
+    X, y = table_for(estimator, event_log(1), start=ORIGIN)
+    model, sizes = estimator.fit(X, y), []
+    model.module_.embedding.register_forward_hook(lambda _, __, out: sizes.append(out[..., 0].numel()))
+    model.score_samples(pd.concat([X, X]))
+    assert sum(sizes) == len(X)
+
+
+@each(BasePointProcess)
+def test_an_unseen_type_scores_its_time_with_one_warning(estimator):
+    log = event_log()
+    model = estimator.fit(*table_for(estimator, log))
+    log.loc[[2, 30], "what"] = "novel"
+    X, y = table_for(estimator, log)
+    with pytest.warns(UserWarning, match="'novel'") as caught:
+        scores = model.score_samples(X)
+    assert len(caught) == 1
+    assert np.isfinite(scores).all()
+    assert np.isfinite(answers(model, X)).all()
+    row = int(np.argmax(y == "novel"))
+    each_class = [model.score_samples(X.iloc[[row]], [label]).item() for label in model.classes_]
+    assert scores[row] == pytest.approx(np.logaddexp.reduce(each_class), abs=1e-5)
+
+
+@each()
+def test_the_origin_does_not_matter(estimator):
+    estimator, log, shift = without_calendar(estimator), log_for(estimator), 40_000.3 * DAY
+    X, y = table_for(estimator, log)
+    end = {"end": ORIGIN + 12 * DAY + shift} if is_for_events(estimator) else {}
+    moved, moved_y = table_for(estimator, log.assign(when=log["when"] + shift), **end)
+    expected = answers(fitted(estimator, X, y), X)
+    assert_allclose(answers(fitted(estimator, moved, moved_y), moved), expected, rtol=1e-7, atol=1e-9)
+
+
+@each(where=lambda estimator: "Featurizer" not in repr(estimator))
+def test_the_unit_only_rescales(estimator):
+    (X, y), (hourly, hourly_y) = table_for(estimator), table_for(estimator, unit="1h")
+    in_days = fitted(estimator, X, y)
+    if isinstance(estimator.get_params().get("decay"), list):
+        estimator.set_params(decay=[decay / 24 for decay in estimator.decay])
+    in_hours = estimator.fit(hourly, hourly_y)
+    for model, table in [(in_hours, hourly), (in_hours, X), (in_days, hourly)]:
+        assert_allclose(answers(model, table), answers(in_days, X), rtol=2e-3, atol=1e-5)
+    if isinstance(estimator, BasePointProcess):
+        expected = in_days.score_samples(X) - np.log(24) * y.notna()
+        for model in (in_days, in_hours):
+            assert_allclose(model.score_samples(hourly), expected, atol=2e-3)
+            assert_allclose(model.survival(hourly, 12), in_days.survival(X, "12h"), rtol=2e-3)
+            assert_allclose(model.intensity(hourly, 12) * 24, in_days.intensity(X, 0.5), rtol=2e-3)
+
+
+@each(BasePointProcess)
+def test_ties_and_coarse_clocks_gain_nothing(estimator):
+    log = event_log()
+    X, y = table_for(estimator, log.assign(when=log["when"].dt.floor("D")))
+    if isinstance(estimator, NeuralModel):
+        estimator.set_params(max_epochs=15, learning_rate=0.03, validation_fraction=0)
+    model = estimator.fit(X, y)
+    if hasattr(model, "resolution_"):
+        assert model.resolution_ == pytest.approx(1)
+        assert model.score_samples(X).max() <= 1e-9
+    assert model.score_samples(X).sum() < 0
+    assert model.score_samples(X, resolution="1D").max() <= 1e-9
+
+
+@each(BasePointProcess)
+def test_the_chances_of_all_ticks_and_types_sum_to_one(estimator):
+    log = event_log()
+    model = estimator.fit(*table_for(estimator, log.assign(when=log["when"].dt.floor("D"))))
+    gaps, types = (grid.ravel() for grid in np.meshgrid(np.arange(60), model.classes_))
+    first = pd.DataFrame({"case": range(len(gaps)), "when": ORIGIN, "what": "a"})
+    second = first.assign(when=ORIGIN + gaps * DAY, what=types)
+    X, _ = make_xy(pd.concat([first, second]), sequence="case", time="when", event="what", end="last")
+    total = np.exp(model.score_samples(X, resolution=1)).sum()
+    assert total + model.survival(X[:1], 59.5).item() == pytest.approx(1, abs=1e-4)
+
+
+def random_states():
+    return random.getstate(), np.random.get_state()[1].tobytes(), torch.get_rng_state().tolist()  # noqa: NPY002
+
+
+@each()
+def test_repeatable_without_global_state(estimator):
+    X, y = table_for(estimator)
+    results = []
+    for seed in (1, 2):
+        np.random.seed(seed)  # noqa: NPY002
+        torch.manual_seed(seed)
+        before = random_states()
+        results.append(answers(fitted(estimator, X, y), X))
+        assert random_states() == before
+    assert_array_equal(*results)
+    assert_array_equal(answers(estimator.fit(X[:50], y[:50]).fit(X, y), X), results[0])
+    if "random_state" in estimator.get_params():
+        fitted(estimator, X, y, random_state=None)
+        assert random_states() == before
+
+
+@each(where=is_predictor)
+def test_threads_do_not_disturb_each_other(estimator):
+    X, y = table_for(estimator)
+    alone = cross_validate(estimator, X, y, cv=SequenceKFold(2), error_score="raise")
+    with joblib.parallel_config("threading"):
+        together = cross_validate(estimator, X, y, cv=SequenceKFold(2), n_jobs=2)
+    assert_allclose(together["test_score"], alone["test_score"], rtol=1e-9)
+
+
+@each()
+def test_a_pickle_holds_no_records(estimator):
+    log = log_for(estimator)
+    X, y = table_for(estimator, log)
+    model = estimator.fit(X, y)
+    stored = pickle.dumps(model)
+    assert_array_equal(answers(pickle.loads(stored), X), answers(model, X))
+    assert b"sktpp.history" not in stored
+    assert X["history"].array.rows.store.times[5:7].tobytes() not in stored
+
+
+def test_pickles_open_in_a_new_process(tmp_path):
+    cases = []
+    for estimator in ESTIMATORS.values():
+        X, y = table_for(estimator)
+        model = fitted(estimator, X, y)
+        cases.append((model, X[:20], answers(model, X[:20])))
+    (tmp_path / "cases").write_bytes(pickle.dumps(cases))
+    program = (
+        "import pickle, sys, numpy\nfrom tests.support import answers\n"
+        "for model, X, expected in pickle.load(open(sys.argv[1], 'rb')):\n"
+        "    numpy.testing.assert_allclose(answers(model, X), expected, rtol=1e-5)"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "cases"], check=True)
+
+
+@each()
+def test_conventions(estimator):
+    X, y = table_for(estimator)
+    with pytest.raises(NotFittedError):
+        answers(estimator, X)
+    params, copies = repr(estimator.get_params()), (X.copy(), y.copy())
+    assert estimator.fit(X, y) is estimator
+    assert repr(clone(estimator).get_params()) == params
+    assert list(estimator.feature_names_in_) == list(X.columns)
+    assert X.equals(copies[0])
+    assert y.equals(copies[1])
+    if hasattr(estimator, "transform"):
+        result = estimator.set_output(transform="pandas").transform(X[5:])
+        assert list(result.columns) == list(estimator.get_feature_names_out())
+        assert result.index.equals(X.index[5:])
+
+
+@each(where=is_predictor)
+def test_sample_weights_are_routed(estimator):
+    X, y = table_for(estimator)
+    weights = (X["sequence"] != 1).to_numpy(float)
+    folds = [(np.arange(len(X)), np.arange(len(X)))]
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = clone(estimator).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        result = cross_validate(routed, X, y, cv=folds, params={"sample_weight": weights}, error_score="raise")
+    kept = weights > 0
+    expected = estimator.fit(X[kept], y[kept]).score(X[kept], y[kept])
+    assert result["test_score"].item() == pytest.approx(expected, rel=1e-5)
+
+
+def test_hawkes_and_the_package_do_not_import_torch():
+    program = (
+        "import sys, sktpp\n"
+        "log = sktpp.datasets.make_hawkes(1, 0.5, 2, 50, random_state=0)\n"
+        "X, y = sktpp.make_xy(log, time='time')\n"
+        "sktpp.HawkesExpEstimator().fit(X, y).predict_time(X)\n"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
