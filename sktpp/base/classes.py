@@ -21,6 +21,7 @@ NO_EVENT = -1
 """The class of a censored row."""
 UNSEEN = -2
 """The class of an event whose class did not occur in training."""
+_BLOCK = 2**14
 
 
 def as_series(y: Any, n_rows: int) -> pd.Series:
@@ -58,7 +59,7 @@ def read_labels(y: Any, rows: Rows) -> pd.Series | None:
     if y.dtype.kind in "iuf" and (rows.store.schema.target == "gap" or _is_continuous(y, rows)):
         check_waits(y, rows)
         return None
-    wrong = np.flatnonzero(y.isna().to_numpy() != (rows.outcome < 0))
+    wrong = np.flatnonzero(pd.isna(y.array) != (rows.outcome < 0))
     if len(wrong):
         truth = "is censored" if rows.outcome[wrong[0]] < 0 else "ends in an event"
         raise ValueError(
@@ -109,17 +110,16 @@ class Vocabulary:
     def learn(cls, rows: Rows, y: pd.Series | None, weights: Array) -> tuple[Vocabulary, Array]:
         """Learn from the training rows alone, and return each row's class too."""
         store = rows.store
-        events: Any = slice(None) if rows.outcome.min() >= 0 else np.flatnonzero(rows.outcome >= 0)
-        outcomes = store.types.take(rows.outcome[events])
-        if not len(outcomes):
+        if rows.outcome.max() < 0:
             raise ValueError(
                 "Every training row is censored, so there is no event to learn from. "
                 "Pass more of the log."
             )
-        classes, codes = _find_classes(store, outcomes, None if y is None else y.iloc[events])
-        class_of_type = np.full(len(store.vocabulary), UNSEEN, np.int32)
-        class_of_type[outcomes] = codes
-        is_settled = np.array_equal(class_of_type.take(outcomes), codes)
+        outcomes = take_or(store.types, rows.outcome, NO_EVENT)
+        classes, codes = _find_classes(store, outcomes, y)
+        class_of_type, counts, is_settled = _match(
+            outcomes, codes, weights, len(store.vocabulary), len(classes)
+        )
 
         is_known = class_of_type >= 0
         if not is_known.all():
@@ -140,13 +140,11 @@ class Vocabulary:
         known = known[np.argsort(rank, kind="stable")]
         vocabulary = cls(
             classes=classes,
-            counts=np.bincount(codes, weights[events], len(classes)),
+            counts=counts,
             types=_plain(store.vocabulary)[known],
             class_of_type=class_of_type[known] if is_settled else None,
         )
-        row_classes = np.full(len(rows), NO_EVENT, np.int32)
-        row_classes[events] = codes
-        return vocabulary, row_classes
+        return vocabulary, codes
 
     @classmethod
     def of_types(cls, types: pd.Index, counts: Array) -> Vocabulary:
@@ -192,13 +190,33 @@ class Vocabulary:
         return classes
 
 
+def _match(
+    types: Array, codes: Array, weights: Array, n_types: int, n_classes: int
+) -> tuple[Array, Array, bool]:
+    """Return a class of each type, each class's weight, and whether no type has two classes."""
+    class_of_type = np.full(n_types + 1, UNSEEN, np.int32)  # Censored rows use the last place.
+    counts, blocks = np.zeros(n_classes + 1), range(0, len(types), _BLOCK)
+    is_settled = True
+    for block in (slice(first, first + _BLOCK) for first in blocks):
+        own, classes = types[block].astype(np.intp), codes[block]
+        known = class_of_type[own]
+        if not np.array_equal(known, classes):
+            class_of_type[own] = classes
+            is_settled &= bool(np.all((known == classes) | (known == UNSEEN)))
+            is_settled &= np.array_equal(class_of_type[own], classes)
+        counts += np.bincount(classes + 1, weights[block], n_classes + 1)
+    return class_of_type[:-1], counts[1:], is_settled
+
+
 def _find_classes(store: Store, outcomes: Array, y: pd.Series | None) -> tuple[pd.Index, Array]:
-    """Return the sorted classes and each event's position in them."""
+    """Return the sorted classes and each row's position in them."""
     if y is None:
         labels, codes = store.vocabulary, outcomes
         if not isinstance(labels, pd.CategoricalIndex):
-            codes, present = read_codes(pd.Series(outcomes, copy=False))
-            labels = labels[present]
+            present = np.zeros(len(labels) + 1, bool)
+            present[outcomes] = True
+            if not present[:-1].all():
+                labels, codes = labels[present[:-1]], take_or(present.cumsum(dtype=np.int32) - 1, codes, NO_EVENT)
     elif isinstance(y.dtype, pd.CategoricalDtype):
         labels, codes = y.cat.categories, y.cat.codes.to_numpy(np.int32)
     else:
@@ -207,4 +225,4 @@ def _find_classes(store: Store, outcomes: Array, y: pd.Series | None) -> tuple[p
     if labels.is_monotonic_increasing:
         return labels, codes
     ranks, labels = pd.factorize(labels, sort=True)
-    return labels, ranks.astype(np.int32)[codes]
+    return labels, take_or(ranks.astype(np.int32), codes, NO_EVENT)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numba
@@ -37,5 +39,13 @@ def run_all(function: Callable[[Any], Any], items: Iterable[Any], n_threads: int
     """Return ``[function(item) for item in items]``, computed on threads."""
     if n_threads == 1:
         return list(map(function, items))
-    with ThreadPoolExecutor(n_threads) as pool:
-        return list(pool.map(function, items))
+    return list(_pool(n_threads, os.getpid()).map(function, items))
+
+
+@cache
+def _pool(n_threads: int, process: int) -> ThreadPoolExecutor:
+    """Keep threads between calls, since starting them costs as much as a small fit's step.
+
+    Threads do not survive a fork, so each `process` has its own.
+    """
+    return ThreadPoolExecutor(n_threads, thread_name_prefix="sktpp")

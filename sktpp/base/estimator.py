@@ -98,10 +98,11 @@ class TableModel(TableEstimator):
         """Learn the table's form. Return the rows that count, their weights, and their index."""
         rows = self._read_rows(X)
         require_outcomes(rows, "fit")
-        weights = read_weights(sample_weight, len(rows)) * ~rows.ignored
-        if not weights.any():
+        weights = read_weights(sample_weight, len(rows))
+        weights = weights * ~rows.ignored if rows.ignored.any() else weights
+        if not weights.max():
             raise ValueError("Every row of X has zero weight, so there is nothing to fit on.")
-        used: Any = slice(None) if weights.all() else np.flatnonzero(weights)
+        used: Any = slice(None) if weights.min() else np.flatnonzero(weights)
         if not hasattr(self, "unit_"):  # A warm start keeps the encodings that it has learned.
             self._learn_form(X, rows, used)
         return self._to_table(X, rows)[used], weights[used], used

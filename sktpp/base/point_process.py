@@ -67,11 +67,11 @@ class BasePointProcess(TableModel, ABC):
             Weight of each row's log-likelihood.
         """
         table, weights, used = self._learn_table(X, sample_weight)
-        labels = read_labels(y, read_rows(X))
+        labels = None if y is None else read_labels(y, read_rows(X))
         labels = labels if labels is None or isinstance(used, slice) else labels.iloc[used]
         rows = table.rows
         vocabulary, classes = Vocabulary.learn(rows, labels, weights)
-        watched = float(weights @ rows.store.clock.between(rows.cutoff, rows.until))
+        watched = float(np.einsum("r,r", weights, rows.store.clock.between(rows.cutoff, rows.until)))
         if watched == 0:
             raise ValueError(
                 f"No time passes in the training rows: column {rows.store.schema.time!r} never "
@@ -91,6 +91,7 @@ class BasePointProcess(TableModel, ABC):
                 "categorical with every type among its categories."
             )
         self._set_vocabulary(vocabulary)
+        self._watched_ = watched
         order = rows.order()
         self._fit(table[order], classes[order], weights[order])
         return self

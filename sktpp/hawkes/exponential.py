@@ -126,7 +126,7 @@ class ExponentialKernel(Kernel):
 
     def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> Hazard:
         origin = rows.origin
-        waits = (origin, origin, np.zeros(len(rows)), np.arange(len(rows), dtype=np.int64))
+        waits = (origin, origin, np.zeros(len(rows)), np.arange(len(rows), dtype=np.int32))
 
         def excitation(with_ties: bool) -> Array:
             sums = np.empty((len(rows), 1 + self.n_parts * sources.n_types, 1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +14,7 @@ from sktpp.base.compiled import compiled, run_all
 from sktpp.base.estimator import Table
 from sktpp.hawkes.kernel import Kernel, Sources
 from sktpp.hawkes.solver import TILE, maximise
-from sktpp.history.runs import Array, run_offsets
+from sktpp.history.runs import Array
 
 _BUDGET = 2**28
 """How many features are held at once. More are built a few classes at a time."""
@@ -65,17 +65,27 @@ class Design:
 
 
 @compiled
-def _assign_slots(classes: Array, weights: Array, tiles: Array) -> tuple[Array, Array]:
-    """Give each event the next free place among its class's tiles; return the weights there."""
-    following, slots = tiles * TILE, np.empty(len(classes), np.int64)
-    placed = np.zeros(following[-1], np.float32)
+def _lay_out(classes: Array, weights: Array, n_classes: int) -> tuple[Array, Array, Array, Array]:
+    """Give each event the next free place among its class's tiles.
+
+    Returns where each class's tiles start, each row's place or -1, the weight at each place, and
+    each class's total.
+    """
+    counts, totals = np.zeros(n_classes + 1, np.int64), np.zeros(n_classes)
+    for kind in classes:
+        counts[kind] += 1
+    tiles, following = np.zeros(n_classes + 1, np.int64), np.empty(n_classes, np.int64)
+    for kind in range(n_classes):
+        tiles[kind + 1] = tiles[kind] + (counts[kind] + TILE - 1) // TILE
+        following[kind] = tiles[kind] * TILE
+    slots, placed = np.empty(len(classes), np.int32), np.zeros(tiles[-1] * TILE, np.float32)
     for row in range(len(classes)):
-        slots[row] = -1
-        if classes[row] >= 0:
-            slots[row] = following[classes[row]]
-            placed[slots[row]] = weights[row]
-            following[classes[row]] += 1
-    return slots, placed
+        kind, slots[row] = classes[row], -1
+        if kind >= 0:
+            slots[row], placed[following[kind]] = following[kind], weights[row]
+            following[kind] += 1
+            totals[kind] += weights[row]
+    return tiles, slots, placed, totals
 
 
 @dataclass
@@ -88,6 +98,8 @@ class Problem:
         Standardised marks, 0 for records that no row knows.
     scale : float
         A typical gap. Rates are multiplied by it, so that the numbers do not depend on the unit.
+    exposure : float
+        The weighted time watched, in typical gaps.
     """
 
     table: Table
@@ -97,6 +109,7 @@ class Problem:
     sources: Sources
     marks: Array
     scale: float
+    exposure: float
     l1: float
     l2: float
     n_threads: int
@@ -104,15 +117,16 @@ class Problem:
     _built: tuple[Shape, Design] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        counts = np.bincount(self.classes + 1, minlength=self.n_classes + 1)[1:]
-        self.tiles = run_offsets(-(-counts // TILE))
-        self.slots, placed = _assign_slots(self.classes, self.weights, self.tiles)
+        self.tiles, self.slots, placed, self.totals = _lay_out(
+            np.ascontiguousarray(self.classes), np.require(self.weights, None, "CW"), self.n_classes
+        )
         self.placed = placed.reshape(-1, TILE)
-        self.totals = np.diff(np.append(0, self.placed.sum(1, np.float64).cumsum())[self.tiles])
+
+    @cached_property
+    def exposures(self) -> Array:
+        """Each row's weighted wait, in typical gaps."""
         rows = self.table.rows
-        self.exposures = rows.store.clock.between(rows.cutoff, rows.until)
-        self.exposures *= self.weights
-        self.exposures /= self.scale
+        return rows.store.clock.between(rows.cutoff, rows.until) * self.weights / self.scale
 
     def sample(self, fraction: float) -> Problem:
         """Return the problem of about this share of the rows, in evenly spread stretches."""
@@ -127,6 +141,7 @@ class Problem:
             table=self.table[chosen],
             classes=self.classes[chosen],
             weights=self.weights[chosen],
+            exposure=self.exposures[chosen].sum(),
             l1=self.l1 * share,
             l2=self.l2 * share,
         )
@@ -165,13 +180,12 @@ class Problem:
         size = (last - first, self.n_columns(shape), TILE)
         features = spare if spare is not None and spare.shape == size else np.empty(size, "f4")
         features[self.placed[first:last, -1] == 0] = 0  # A class's last tile has spare places.
-        slots = self.slots - first * TILE if first else self.slots
+        slots = self.slots - int(first) * TILE if first else self.slots
+        exposure = self.exposure
         if len(shape.covariates):
             factors, inside = self.baseline_factors(shape), (slots >= 0) & (slots < size[0] * TILE)
             features[slots[inside] // TILE, 0, slots[inside] % TILE] = factors[inside]
             exposure = factors @ self.exposures
-        else:
-            features[:, 0], exposure = 1, self.exposures.sum()
         sources = self.sources
         if len(shape.marks):
             sources = replace(sources, strengths=np.exp(self.marks @ shape.marks))
@@ -185,6 +199,8 @@ class Problem:
         edges = np.linspace(0, len(slots), n_pieces + 1).astype(int)
         pieces = [slice(*pair) for pair in pairwise(edges)]
         mass = np.sum(run_all(fill, pieces, min(self.threads_for(shape), n_pieces)), axis=0)
+        if not len(shape.covariates):
+            features[:, 0] = 1
         weights = self.placed[first:last]
         return Design(classes, features, weights, self.tiles, np.append(exposure, mass))
 

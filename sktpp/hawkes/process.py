@@ -72,6 +72,7 @@ class BaseHawkes(BasePointProcess):
             Sources(self.vocabulary_.type_codes(store), len(self.types_), np.zeros(0)),
             marks,
             self.mean_gap_,
+            self._watched_ / self.mean_gap_,
             float(self.l1),
             float(self.l2),
             count_threads(self.n_jobs),
@@ -104,7 +105,7 @@ class BaseHawkes(BasePointProcess):
         self.mark_offset_ = float(self.mark_coef_ @ centres + np.log(average))
         self._mark_means_ = centres
         self._covariate_coef_ = shape.covariates
-        self.min_rate_ = 0.5 * weights.min() / (problem.exposures.sum() * self.mean_gap_)
+        self.min_rate_ = 0.5 * weights.min() / self._watched_
         self.n_iter_ = solution.n_iter
         self._keep_kernel(shape.kernel, shape_errors)
 

@@ -23,7 +23,11 @@ def read_times(values: Any, name: str) -> pd.Index:
 
     Missing times stay missing. `name` says in errors where the values came from.
     """
+    if isinstance(values, int | float):
+        values = np.array([values])
     times = pd.Index(values if is_list_like(values) else [values], copy=False)
+    if times.dtype == np.int64 or (times.dtype == np.float64 and not np.isinf(times.values).any()):
+        return times
     if isinstance(times.dtype, pd.CategoricalDtype):
         times = pd.Index(np.asarray(times))
     kind = infer_dtype(times, skipna=True)
@@ -133,7 +137,8 @@ class Clock:
 
     def holding(self, times: pd.Index, name: str) -> Clock:
         """Return this clock, made finer if that is needed to hold `times` exactly."""
-        if times.dtype == self.dtype or times.isna().all():
+        is_exact = self.dtype.kind == "f" and times.dtype.kind == "i"
+        if times.dtype == self.dtype or is_exact or times.isna().all():
             return self
         if _describe(times.dtype) != _describe(self.dtype):
             raise ValueError(
@@ -174,7 +179,8 @@ class Clock:
 
     def between(self, earlier: Array, later: Array) -> Array:
         """Return the waits between ticks."""
-        return (later - earlier) / self.ticks_per_unit
+        ticks = later - earlier
+        return ticks if self.dtype.kind == "f" else ticks / self.ticks_per_unit
 
     def after(self, ticks: Array, waits: Array) -> pd.Index:
         """Return the times `waits` after `ticks`; a date too far off to write is NaT."""

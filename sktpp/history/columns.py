@@ -11,7 +11,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_hashable, is_list_like
 
 from sktpp.history.clock import read_times
-from sktpp.history.runs import Array, take_or
+from sktpp.history.runs import Array
 
 NUMERIC = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
@@ -69,14 +69,24 @@ def _spell_dates(numbers: Array) -> bool:
 
 def read_codes(column: pd.Series) -> tuple[Array, pd.Index]:
     """Return int32 codes, -1 where missing, and the sorted distinct values."""
-    if column.dtype.kind == "i" and not column.hasnans:
-        numbers = column.to_numpy()
+    if column.dtype.kind == "i" and len(column):
+        missing = None if isinstance(column.dtype, np.dtype) else column.array.isna()
+        numbers = column.to_numpy() if missing is None else column.array.to_numpy(np.int64, na_value=-1)
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < len(numbers):  # Dense integers need no hash table.
-            numbers = np.subtract(numbers, low, dtype=np.intp)
-            present = np.bincount(numbers) > 0
-            codes = (np.cumsum(present, dtype=np.int32) - 1).take(numbers)
-            return codes, pd.Index(np.flatnonzero(present) + low, dtype=column.dtype)
+            low = max(low, 0) if missing is not None and np.array_equal(missing, numbers < 0) else low
+            places = np.subtract(numbers, low, dtype=np.intp) if low else numbers
+            present = np.full(high - low + 2, low == high and missing is None)
+            if missing is not None and low:
+                places[missing] = -1
+            if not present[0]:
+                present[places] = True
+            distinct = np.flatnonzero(present[:-1])
+            if len(distinct) == high - low + 1:
+                codes = places.astype(np.int32)
+            else:
+                codes = np.append(present[:-1].cumsum() - 1, -1).astype(np.int32)[places]
+            return codes, pd.Index(distinct + low, dtype=column.dtype, copy=False)
     codes, distinct = pd.factorize(column, sort=True)
     return codes.astype(np.int32), distinct
 
@@ -131,8 +141,7 @@ def take_labels(labels: pd.Index, codes: Array) -> Any:
     has_missing = codes.min(initial=0) < 0
     if not isinstance(labels.dtype, np.dtype):
         return labels.array.take(codes, allow_fill=has_missing)
-    if has_missing and labels.dtype.kind in "iu":
-        return pd.arrays.IntegerArray(take_or(labels.to_numpy(), codes, 0), codes < 0)
-    if has_missing and labels.dtype.kind == "b":
-        return pd.arrays.BooleanArray(take_or(labels.to_numpy(), codes, False), codes < 0)
+    if has_missing and labels.dtype.kind in "iub":
+        nullable = pd.arrays.BooleanArray if labels.dtype.kind == "b" else pd.arrays.IntegerArray
+        return nullable(np.append(labels.to_numpy(), labels.dtype.type(0))[codes], codes < 0)
     return pd.api.extensions.take(labels.to_numpy(), codes, allow_fill=has_missing)

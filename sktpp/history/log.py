@@ -23,7 +23,7 @@ from sktpp.history.columns import (
 from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.store import Schema, Store
 
-MAX_RECORDS = 2**30
+MAX_RECORDS = 10**9
 
 
 @dataclass(frozen=True)
@@ -126,8 +126,7 @@ def read_log(
     )
     finished = _find_finished(store)
     for name, bound in bounds.items():
-        unset = bound.isna() & (~finished | (name == "start"))
-        if unset.any():
+        if bound.hasnans and (unset := bound.isna() & (~finished | (name == "start"))).any():
             raise ValueError(
                 f"{name} is missing for sequences {preview(ids[unset])}. Fill it in: "
                 "only a finished sequence can do without its end."

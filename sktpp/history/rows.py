@@ -104,7 +104,7 @@ class Rows:
 
     def order(self) -> Array | slice:
         """Return the index that sorts the rows by sequence, then by how much they know."""
-        key = self.stop.astype(np.int64) + self.sequence
+        key = self.stop + self.sequence  # Each is below 2**30.
         return slice(None) if np.all(key[1:] >= key[:-1]) else np.argsort(key, kind="stable")
 
     def windows(self, length: int) -> Array:

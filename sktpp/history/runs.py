@@ -9,6 +9,8 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 
+_BLOCK = 2**14
+
 
 def run_offsets(lengths: Array) -> Array:
     """Return where each run starts, followed by the total length."""
@@ -20,8 +22,8 @@ def run_offsets(lengths: Array) -> Array:
 def run_ranges(starts: Array | int, lengths: Array, dtype: DTypeLike = np.int64) -> Array:
     """Concatenate ``arange(start, start + length)`` over all runs."""
     offsets = run_offsets(lengths)
-    ranges = np.arange(offsets[-1], dtype=dtype)
-    ranges += np.repeat((starts - offsets[:-1]).astype(dtype), lengths)
+    ranges, shifts = np.arange(offsets[-1], dtype=dtype), (starts - offsets[:-1]).astype(dtype)
+    ranges += shifts if len(shifts) == 1 else np.repeat(shifts, lengths)
     return ranges
 
 
@@ -52,7 +54,10 @@ def take_or(values: Array, positions: Array, fill: Any) -> Array:
     """Return ``values[positions]``, with `fill` where a position is negative."""
     if not len(values):
         return np.full((*positions.shape, *values.shape[1:]), fill, values.dtype)
-    taken = values.take(positions, axis=0, mode="clip")
+    taken = np.empty((*positions.shape, *values.shape[1:]), values.dtype)
+    for first in range(0, len(positions), _BLOCK):  # NumPy widens int32 positions in one piece.
+        block = slice(first, first + _BLOCK)
+        values.take(positions[block], axis=0, out=taken[block], mode="clip")
     missing = positions < 0
     taken[missing] = fill[missing] if np.ndim(fill) else fill
     return taken

@@ -40,7 +40,7 @@ def read_rows(X: Any) -> Rows:
             f"X has no 'history' column of histories, only {preview(X.columns, 10)}. "
             f"Build X from the log with make_xy or make_x. {COLUMN_TRANSFORMER}"
         )
-    if histories.isna().any():
+    if histories.rows.sequence.min(initial=0) < 0:
         raise ValueError(
             f"Column 'history' is missing in rows {preview(X.index[histories.isna()])}, as an "
             "outer join or a reindex leaves it. Drop those rows."
@@ -49,6 +49,10 @@ def read_rows(X: Any) -> Rows:
 
 
 def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
+    if column.dtype == rows.store.clock.dtype:
+        ticks = np.asarray(column.array, column.dtype.base).view(rows.cutoff.dtype)
+        if np.array_equal(ticks, rows.cutoff):
+            return rows
     if not len(rows):
         return rows
     times = read_times(column, "Column 'cutoff'")
@@ -58,8 +62,6 @@ def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
         )
     rows = rows.on(rows.store.clock.holding(times, "Column 'cutoff'"))
     cutoff = rows.store.clock.to_ticks(times)
-    if np.array_equal(cutoff, rows.cutoff):
-        return rows
     early = cutoff < rows.origin
     if early.any():
         raise ValueError(

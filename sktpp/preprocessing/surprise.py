@@ -23,6 +23,7 @@ def _track(
     offsets: Array,
     coefs: Array,
     usual: float,
+    early: float,
     usual_gap: float,
     threshold: float,
     design: Array,
@@ -53,7 +54,7 @@ def _track(
                 expected += coefs[index] * inputs[index]
             # The longer the wait, the further a random walk or a trend can have gone.
             error, doubt = value - expected, np.sqrt(max(1.0, stretch / _LONG))
-            size = max(local, usual * (0.6 if n_seen > _N_LAGS else 1.0)) * doubt
+            size = max(local, 0.6 * usual if n_seen > _N_LAGS else early) * doubt
             size += 0.4 * abs(inputs[_N_LAGS - 1]) / _N_LAGS * max(stretch - 1, 0)
             is_odd = n_seen >= _WARM_UP and abs(error) > threshold * size
             is_shift = is_odd and (n_odd > 1 or (n_odd == 1 and abs(error - odd_error) < 4 * size))
@@ -70,6 +71,7 @@ def _track(
                 lags[lag] = lags[lag - 1] + jump
             lags[0] = expected if is_odd and not is_shift else value
             counted = abs(error) / doubt
+            local = min(local, 3 * usual) if n_seen == _N_LAGS and local < 2 * early else local
             counted = min(counted, 3 * size / doubt) if n_seen >= _WARM_UP else counted
             # Errors made while the lags were still filling are soon forgotten.
             local += (1.25 * counted - local) / min(max(n_seen - _N_LAGS, 3), 40)
@@ -96,12 +98,14 @@ class Tracker:
     ----------
     coefs : ndarray
         Of a constant, each earlier value's difference from the last, and the gap.
-    usual : float
-        The typical size of its errors in training.
+    usual, early : float
+        The typical size of its errors in training, and of those while a sequence is too short
+        to fill the lags.
     """
 
     coefs: Array
     usual: float
+    early: float
     usual_gap: float
     threshold: float
 
@@ -111,8 +115,8 @@ class Tracker:
         gaps = np.diff(column.times)
         usual_gap = float(np.median(gaps[gaps > 0])) if np.any(gaps > 0) else 1.0
         least = 1e-9 * np.abs(np.nan_to_num(column.values)).max(initial=0) + 1e-150
-        tracker = cls(np.zeros(_N_LAGS + 1), 1e150, usual_gap, threshold)
-        for round_ in range(4):
+        tracker = cls(np.zeros(_N_LAGS + 1), 1e150, 1e150, usual_gap, min(threshold, 3.5))
+        for round_ in range(5):
             design = np.full((len(column.values), _N_LAGS + 2), np.nan)
             tracker.surprises(column, design)
             design = design[~np.isnan(design[:, -1])]
@@ -121,6 +125,7 @@ class Tracker:
             inputs, changes, coefs = design[:, :-1], design[:, -1], tracker.coefs
             if not round_:
                 least = max(least, _least_size(changes))
+                tracker = replace(tracker, early=max(_size(changes), least))
             elif len(design) > 3 * _N_LAGS:
                 gram = inputs.T @ inputs
                 coefs = np.linalg.solve(
@@ -128,7 +133,7 @@ class Tracker:
                 )
             usual = max(_size(changes - inputs @ coefs), least)
             tracker = replace(tracker, coefs=coefs, usual=usual)
-        return tracker
+        return replace(tracker, threshold=threshold)
 
     def surprises(self, column: Column, design: Array | None = None) -> Array:
         """Return each value's signed surprise; 0 where it is missing or too early to judge."""
@@ -136,7 +141,9 @@ class Tracker:
             np.array(each) for each in (column.values, column.times, column.hidden, column.offsets)
         )
         design = np.zeros((0, 0)) if design is None else design
-        return _track(*arrays, self.coefs, self.usual, self.usual_gap, self.threshold, design)
+        return _track(
+            *arrays, self.coefs, self.usual, self.early, self.usual_gap, self.threshold, design
+        )
 
 
 def _size(errors: Array) -> float:

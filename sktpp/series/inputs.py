@@ -145,9 +145,7 @@ class WindowReader:
         means, spreads = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
         spreads[spreads <= 1e-12 * abs(means)] = 0
         level, deviation, _ = _level(take_or(store.values, records, np.nan), means)
-        priors = [
-            _Prior.learn(*parts) for parts in zip(level.T, deviation.T, spreads, strict=True)
-        ]
+        priors = [_Prior.learn(*parts) for parts in zip(level.T, deviation.T, spreads, strict=True)]
 
         cycles, gap_in_days = (), 0.0
         if calendar and clock.is_dated and clock.unit is not None:
