@@ -1,5 +1,5 @@
 """Generators of event logs."""
 
-from sktpp.datasets.generators import make_hawkes
+from sktpp.datasets.generators import make_hawkes, make_synthetic
 
-__all__ = ["make_hawkes"]
+__all__ = ["make_hawkes", "make_synthetic"]

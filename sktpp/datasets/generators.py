@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn.utils import Bunch
 
-from sktpp.hawkes.simulation import read_parameters, simulate
+from sktpp.hawkes import HawkesExpEstimator
+from sktpp.hawkes.simulation import read_parameters, simulate, split_by_decay
 from sktpp.parameters import Seed
 
 
@@ -44,3 +47,53 @@ def make_hawkes(
     """
     parameters = read_parameters(baseline, adjacency, decay)
     return simulate(*parameters, end, n_sequences, random_state, max_events)
+
+
+_SYNTHETIC = {
+    1: ([0.15, 0.1], [[0.45, 0.2], [0.1, 0.4]], [[1.0, 0.5], [0.5, 2.0]], 9960, 58.47),
+    2: (
+        [0.1, 0.08, 0.06],
+        [[0.4, 0.1, 0.15], [0.2, 0.3, 0.05], [0.05, 0.25, 0.3]],
+        [[1.0, 0.5, 2.0], [2.0, 1.0, 0.5], [0.5, 2.0, 1.0]],
+        9868,
+        65.71,
+    ),
+}
+
+
+def make_synthetic(number: int, n_sequences: int | None = None, random_state: Seed = None) -> Bunch:
+    """Simulate Synthetic 1 or 2 of the VNTPP paper: Hawkes processes of two and three types.
+
+    The paper gives the numbers of types and sequences and their mean length, but no kernels.
+    These are ours, with ``[i, j]`` the effect of type j on type i:
+
+    ====== ================ ================================== ================================
+    number baseline         adjacency                          decay
+    ====== ================ ================================== ================================
+    1      0.15, 0.1        0.45, 0.2; 0.1, 0.4                1, 0.5; 0.5, 2
+    2      0.1, 0.08, 0.06  0.4, 0.1, 0.15; 0.2, 0.3, 0.05;    1, 0.5, 2; 2, 1, 0.5; 0.5, 2, 1
+                            0.05, 0.25, 0.3
+    ====== ================ ================================== ================================
+
+    Parameters
+    ----------
+    number : {1, 2}
+    n_sequences : int, optional
+        The default is the paper's 9,960 or 9,868.
+    random_state : int, generator or None, default=None
+        Seed.
+
+    Returns
+    -------
+    data : Bunch
+        `records` as from `make_hawkes`, watched from 0 to `end`, and the true `process`, a
+        fitted `HawkesExpEstimator` whose `intensity` is the truth.
+    """
+    if number not in _SYNTHETIC:
+        raise ValueError(f"Got number={number!r}, but number must be 1 or 2.")
+    baseline, adjacency, decays, default, length = _SYNTHETIC[number]
+    rates = np.linalg.solve(np.eye(len(baseline)) - adjacency, baseline)
+    end = round(length / rates.sum()) + 2  # A process takes about that long to warm up.
+    process = HawkesExpEstimator.from_parameters(baseline, *split_by_decay(adjacency, decays))
+    records = process.simulate(end, n_sequences or default, random_state)
+    return Bunch(records=records, end=end, process=process)

@@ -47,6 +47,12 @@ def read_parameters(
     return rates, components.reshape(shape), decays
 
 
+def split_by_decay(adjacency: ArrayLike, decays: ArrayLike) -> tuple[Array, Array]:
+    """Turn a decay per pair of types into an adjacency per distinct decay, and those decays."""
+    distinct = np.unique(decays)
+    return np.asarray(adjacency) * (np.asarray(decays) == distinct[:, None, None]), distinct
+
+
 @compiled
 def _alias_tables(weights: Array) -> tuple[Array, Array]:
     """Build Walker's tables, with which one uniform number picks a column of a row."""

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.hawkes.estimators import HawkesExpEstimator
+from sktpp.hawkes.simulation import split_by_decay
 
 
 def records_from_tick(timestamps: Sequence[Any]) -> pd.DataFrame:
@@ -46,8 +47,7 @@ def from_tick(model: Any, *, classes: Any = None, unit: Any = None) -> HawkesExp
     if adjacency.ndim == 3:
         adjacency = np.moveaxis(adjacency, -1, 0)
     elif decays.ndim == 2:
-        distinct = np.unique(decays)
-        adjacency, decays = adjacency * (decays == distinct[:, None, None]), distinct
+        adjacency, decays = split_by_decay(adjacency, decays)
     return HawkesExpEstimator.from_parameters(
         model.baseline, adjacency, decays.tolist(), classes=classes, unit=unit
     )

@@ -135,6 +135,15 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
             means[places[positions]] = network.summarise(states).cpu().numpy()
         return means
 
+    def latent_svd(self, X: pd.DataFrame, n_components: int = 3) -> tuple[Array, Array]:
+        """Return the latent means on their leading singular axes, and all singular values.
+
+        This is the paper's view of the latent space (figure 7). The axes are those of `X`.
+        """
+        COUNT.check("n_components", n_components)
+        left, values, _ = np.linalg.svd(self.transform(X), full_matrices=False)
+        return (left * values)[:, :n_components], values
+
     @torch.no_grad()
     def intensity_band(
         self, X: pd.DataFrame, waits: Any, n_samples: int = 100, random_state: Seed = 0

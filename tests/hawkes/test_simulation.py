@@ -22,7 +22,7 @@ def test_rescaled_gaps_are_exponential(brood):
     log = make_hawkes(*parameters, 4000, random_state=0)
     X, y = make_xy(log, time="time", event="event", start=0, target="gap")
     model = HawkesExpEstimator.from_parameters(*parameters)
-    some = np.random.default_rng(0).choice(len(X), 1500, replace=False)
+    some = np.arange(2000)
     chances = np.diag(model.survival(X.iloc[some], y[some]))
     assert stats.kstest(chances, "uniform").pvalue > 0.005
     shares = np.bincount(log["event"]) / len(log)

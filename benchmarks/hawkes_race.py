@@ -1,0 +1,77 @@
+"""Racing Hawkes fits against the peers. Both sides start from one DataFrame."""
+
+import numpy as np
+from common import peer, report_speed, timed, timed_apart
+
+from sktpp import HawkesExpEstimator, make_xy
+from sktpp.hawkes.simulation import split_by_decay
+
+PEER_LIMIT = 60
+
+
+def split(log):
+    """Turn records into what the peers take: one array of times per type."""
+    return [times.to_numpy(copy=True) for _, times in log.groupby("event")["time"]]
+
+
+def intensify(log, end, decay, learn=False):
+    import intensify
+
+    times = split(log)
+    kernels = [[intensify.ExponentialKernel(0.3 / len(times), decay) for _ in times] for _ in times]
+    model = intensify.MultivariateHawkes(len(times), np.full(len(times), 0.3), kernels)
+    model.fit(times, T=end, fit_decay=learn)
+    parts = np.array([[(each.alpha, each.beta) for each in row] for row in model.kernel_matrix])
+    return np.asarray(model.mu), parts[..., 0], parts[..., 1]
+
+
+def hawkes_rs(log, end, decay):
+    from hawkes import multivariate
+
+    found = multivariate.fit(split(log), end).parameters
+    return np.asarray(found.baseline), np.asarray(found.excitation), found.decay
+
+
+def tick(log, end, decay):
+    drivers = peer("hawkes_peers")
+    drivers.DECAY = decay
+    if log["sequence"].nunique() == 1:
+        return *drivers.tick_likelihood(split(log), end), decay
+    kinds = np.unique(log["event"])
+    keys = log["sequence"].to_numpy() * len(kinds) + log["event"].to_numpy()
+    order = np.argsort(keys, kind="stable")
+    edges = np.searchsorted(keys[order], np.arange(1, (log["sequence"].max() + 1) * len(kinds)))
+    arrays = [part.copy() for part in np.split(log["time"].to_numpy()[order], edges)]
+    runs = [arrays[first : first + len(kinds)] for first in range(0, len(arrays), len(kinds))]
+    return *drivers.tick_likelihood(runs, end), decay
+
+
+def table(log, end):
+    return make_xy(log, sequence="sequence", time="time", event="event", start=0, end=end)
+
+
+def race(label, log, end, decay, rivals, floor, learn=False):
+    """Time our fit and the faster of some rivals', and compare the likelihoods per event."""
+    model = HawkesExpEstimator("learn" if learn else decay)
+    X, y = table(log, end)
+    model.fit(X, y)
+    ours, _ = timed(lambda: model.fit(*table(log, end)))
+    theirs, found = PEER_LIMIT, None
+    for rival in rivals:
+        try:
+            seconds, result = timed_apart(lambda rival=rival: rival(log, end, decay), theirs + 2)
+        except EOFError:
+            print(f"{label}: a peer failed")
+            seconds, result = np.nan, None
+        if result is not None and (found is None or seconds < theirs):
+            theirs, found = seconds, result
+    if found is None:
+        if not np.isnan(seconds):
+            report_speed(label, ours, theirs, floor, "the peer was stopped there")
+        return
+    baseline, adjacency, decays = found
+    parts = split_by_decay(np.maximum(adjacency, 0), np.broadcast_to(decays, adjacency.shape))
+    rival_model = HawkesExpEstimator.from_parameters(np.maximum(baseline, 0), *parts)
+    lead = model.score(X, y) - rival_model.score(X, y)
+    note = f"likelihood {lead:+.1e}" + (f" ({len(parts[1])} decays)" if len(parts[1]) > 1 else "")
+    report_speed(label, ours, theirs, floor, note, lead > -1e-11)
