@@ -19,7 +19,7 @@ def intensify(log, end, decay, learn=False):
 
     times = split(log)
     kernels = [[intensify.ExponentialKernel(0.3 / len(times), decay) for _ in times] for _ in times]
-    model = intensify.MultivariateHawkes(len(times), np.full(len(times), 0.3), kernels)
+    model = intensify.MultivariateHawkes(len(times), 0.3, kernels)
     model.fit(times, T=end, fit_decay=learn)
     parts = np.array([[(each.alpha, each.beta) for each in row] for row in model.kernel_matrix])
     return np.asarray(model.mu), parts[..., 0], parts[..., 1]

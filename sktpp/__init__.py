@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sktpp.history import make_x, make_xy
+from sktpp.history import last_records, make_x, make_xy
 
 if TYPE_CHECKING:
     from sktpp.base import NextEventClassifier, WaitingTimeRegressor, unwrap
@@ -51,17 +51,18 @@ _HOMES = {
     "WaitingTimeRegressor": "base",
     "unwrap": "base",
 }
+_MODULES = ("datasets", "metrics", "plot")
 
-__all__ = ["make_x", "make_xy", *_HOMES]
+__all__ = ["last_records", "make_x", "make_xy", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "datasets":
-        return import_module("sktpp.datasets")
+    if name in _MODULES:
+        return import_module(f"sktpp.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'sktpp' has no attribute {name!r}")
     return getattr(import_module(f"sktpp.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, "datasets"})
+    return sorted({*globals(), *__all__, *_MODULES})

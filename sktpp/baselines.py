@@ -9,11 +9,12 @@ from scipy.special import exprel
 
 from sktpp.base import BasePointProcess, BaseSeriesRegressor, Hazard
 from sktpp.base.estimator import Table
+from sktpp.base.simulation import State
 from sktpp.base.ticks import Spans, event_gaps, find_resolution
 from sktpp.history.runs import Array, last_where, take_or
 
 
-class _StepHazard(Hazard):
+class _StepState(Hazard, State):
     """Rates ``table[state, bin, class]``, constant between `edges`, which run from 0 to inf."""
 
     per_row = ("states",)
@@ -21,6 +22,14 @@ class _StepHazard(Hazard):
     def __init__(self, table: Array, edges: Array, states: Array) -> None:
         self.table, self.edges, self.states = table, edges, states
         self.totals = table.sum(axis=-1)
+
+    def hazard(self) -> Hazard:
+        return self
+
+    def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> _StepState:
+        state = self[which]
+        state.states = np.minimum(types, len(self.table) - 1)
+        return state
 
     def rates(self, times: Array) -> Array:
         bins = np.searchsorted(self.edges[1:-1], times, side="right")
@@ -50,7 +59,14 @@ def _overlaps(edges: Array, start: Array, width: Array) -> Array:
     return np.diff(np.clip(edges - start[..., None], 0, width[..., None]))
 
 
-class PoissonEstimator(BasePointProcess):
+class _StepProcess(BasePointProcess):
+    """A process whose state is no more than its hazard."""
+
+    def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
+        yield np.arange(len(table.rows)), self._start(table).hazard()
+
+
+class PoissonEstimator(_StepProcess):
     """Events of each type at a constant rate, whatever came before.
 
     Attributes
@@ -63,13 +79,15 @@ class PoissonEstimator(BasePointProcess):
         counts = self.vocabulary_.counts
         self.rates_ = counts / counts.sum() / self.mean_gap_
 
-    def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
+    def _start(self, table: Table) -> _StepState:
         states = np.zeros(len(table.rows), np.intp)
-        edges = np.array([0, np.inf])
-        yield np.arange(len(states)), _StepHazard(self.rates_[None, None], edges, states)
+        return _StepState(self.rates_[None, None], np.array([0, np.inf]), states)
+
+    def _expected_counts(self, table: Table, horizon: Array) -> Array:
+        return np.outer(horizon, self.rates_)
 
 
-class MarkovRenewalEstimator(BasePointProcess):
+class MarkovRenewalEstimator(_StepProcess):
     """The next type and gap depend on the last type alone.
 
     After each type, each class has a rate that is constant between quantiles of the gaps.
@@ -97,7 +115,7 @@ class MarkovRenewalEstimator(BasePointProcess):
         self.edges_ = np.concatenate([[0], cuts[cuts < gaps.max()], [np.inf]])
         n_bins = len(self.edges_) - 1
 
-        states, events = self._states(table), classes >= 0
+        states, events = self.vocabulary_.last_types(table.rows), classes >= 0
         silence = np.stack(
             [
                 np.bincount(
@@ -123,14 +141,8 @@ class MarkovRenewalEstimator(BasePointProcess):
         shares = _shrink(counts, _shrink(counts.sum(1), shares)[:, None], strength=5)
         self.rates_ = totals[..., None] * shares
 
-    def _states(self, table: Table) -> Array:
-        store, latest = table.rows.store, table.rows.latest
-        codes = self.vocabulary_.type_codes(store)
-        return take_or(codes, take_or(store.types, latest, -1), len(self.types_)).astype(np.intp)
-
-    def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
-        states = self._states(table)
-        yield np.arange(len(states)), _StepHazard(self.rates_, self.edges_, states)
+    def _start(self, table: Table) -> _StepState:
+        return _StepState(self.rates_, self.edges_, self.vocabulary_.last_types(table.rows))
 
 
 def _step_rates(counts: Array, silence: Array, ticks: Array, prior: Array | float) -> Array:

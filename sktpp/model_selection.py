@@ -115,8 +115,14 @@ class TemporalSplit(BaseCrossValidator):
 
     def _find_dates(self, rows: Rows) -> tuple[Rows, Array]:
         """Return the dates as ticks, and the rows on a clock that holds them."""
-        codes = _sequence_codes(rows)
-        needs_cutoffs = not rows.store.is_series and codes.min() < codes.max()
+        codes, target = _sequence_codes(rows), rows.store.schema.target
+        if target == "remaining":
+            raise ValueError(
+                "TemporalSplit cannot split remaining times: cases open at the date would show "
+                "their finish, and dropping them would keep only the quick ones. Use SequenceKFold, "
+                "or build the training table with end=<the date>."
+            )
+        needs_cutoffs = target != "values" and codes.min() < codes.max()
         fix = (
             "With several event sequences, dropping the waits that span a date would overstate "
             "rates. Pass the dates to make_xy as cutoffs=[...], or use SequenceKFold."
@@ -131,6 +137,7 @@ class TemporalSplit(BaseCrossValidator):
             return rows, np.unique(dates)
         grid = rows.store.cutoffs
         grid = grid[(grid >= rows.until.min()) & (grid < rows.until.max())]
+        grid = grid[grid <= rows.cutoff.max()]
         if len(grid) >= (self.n_splits or 1):
             return rows, grid[-(self.n_splits or len(grid)) :]
         if needs_cutoffs:

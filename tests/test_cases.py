@@ -112,6 +112,10 @@ def test_sequences_may_lack_types(estimator):
 def test_quiet_customers_count():
     log = make_hawkes(0.1, 0, 1, 10, 10_000, random_state=0)
     assert log["time"].isna().sum() == pytest.approx(3700, abs=150)
+    with pytest.raises(ValueError, match="end='last'"):
+        make_xy(log, sequence="sequence", time="time", start=0)
+    with pytest.raises(ValueError, match="missing time.*both start and end"):
+        make_xy(log, sequence="sequence", time="time", end=10)
     X, y = make_xy(log, sequence="sequence", time="time", event="event", start=0, end=10)
     assert PoissonEstimator().fit(X, y).rates_.item() == pytest.approx(0.1, rel=0.03)
     assert HawkesExpEstimator().fit(X, y).baseline_.item() == pytest.approx(0.1, rel=0.03)

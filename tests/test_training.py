@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback, EarlyStopping
 
 from sktpp import GapMixtureEstimator, THPEstimator
+from sktpp.neural import BaseNeuralProcess
 from sktpp.training.net import NeuralModel
 from sktpp.training.noise import Dropout
 from tests.support import answers, each, fitted, quick, table_for
@@ -118,3 +119,13 @@ def test_a_gpu_fit_is_repeatable_and_portable(estimator, mixed_precision):
     assert_allclose(answers(model, X[5:9]), on_gpu[5:9], rtol=1e-4, atol=1e-5)
     assert b"cuda" not in pickle.dumps(model)
     assert_allclose(answers(model.set_params(device="cpu"), X), on_gpu, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.gpu
+@each(BaseNeuralProcess)
+def test_a_gpu_simulates_what_the_cpu_does(estimator):
+    X, y = table_for(estimator)
+    model = estimator.fit(X, y)
+    on_cpu = model.forecast(X[:40], 2)
+    assert_allclose(model.set_params(device="cuda").forecast(X[:40], 2), on_cpu, atol=0.1)
+    assert_allclose(model.score_samples(X), model.set_params(device="cpu").score_samples(X), atol=1e-3)

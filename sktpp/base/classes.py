@@ -16,6 +16,7 @@ from sktpp.history.columns import preview, read_codes
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, take_or
 from sktpp.history.store import Store
+from sktpp.history.targets import durations, make_target
 
 NO_EVENT = -1
 """The class of a censored row."""
@@ -39,7 +40,7 @@ def check_waits(y: Any, rows: Rows) -> Array:
     """Check that a numeric `y` holds the rows' own waits, and return them."""
     given = pd.to_numeric(as_series(y, len(rows)), errors="coerce")
     given = given.to_numpy(np.float64, na_value=np.nan)
-    waits = np.where(rows.outcome < 0, np.nan, rows.store.clock.between(rows.cutoff, rows.until))
+    waits = np.where(*durations(rows)[::-1], np.nan)
     wrong = np.flatnonzero(~np.isclose(given, waits, rtol=1e-5, atol=0, equal_nan=True))
     if len(wrong):
         raise ValueError(
@@ -55,8 +56,12 @@ def read_labels(y: Any, rows: Rows) -> pd.Series | None:
     """Return `y` if it holds classes. None, or a checked column of waits, gives None."""
     if y is None:
         return None
+    target = rows.store.schema.target
+    if target == "count":
+        _check_counts(y, rows)
+        return None
     y = as_series(y, len(rows))
-    if y.dtype.kind in "iuf" and (rows.store.schema.target == "gap" or _is_continuous(y, rows)):
+    if y.dtype.kind in "iuf" and (target != "event" or _is_continuous(y, rows)):
         check_waits(y, rows)
         return None
     wrong = np.flatnonzero(pd.isna(y.array) != (rows.outcome < 0))
@@ -68,6 +73,18 @@ def read_labels(y: Any, rows: Rows) -> pd.Series | None:
             "X[y.notna()], y[y.notna()]."
         )
     return y
+
+
+def _check_counts(y: Any, rows: Rows) -> None:
+    check_length(y, len(rows))
+    given, counts = np.asarray(y, np.float64).reshape(len(rows), -1), make_target(rows)
+    # y may hold all the types, some of them, or their total.
+    known = np.column_stack([counts, counts.sum(axis=1, skipna=False)]).T
+    if not all(any(np.array_equal(column, each, True) for each in known) for column in given.T):
+        raise ValueError(
+            "y contradicts the table's counts. A point process learns the events in X, so pass y "
+            "as make_xy returns it, or y=None."
+        )
 
 
 def _is_continuous(y: pd.Series, rows: Rows) -> bool:
@@ -163,6 +180,11 @@ class Vocabulary:
         """Map a store's vocabulary to positions in `types`; an unknown type comes after them."""
         codes = self.types.get_indexer(_plain(store.vocabulary))
         return np.where(codes < 0, len(self.types), codes).astype(np.int32)
+
+    def last_types(self, rows: Rows) -> Array:
+        """Return each row's last type as `type_codes` would; an empty history's is unknown."""
+        last = take_or(rows.store.types, rows.latest, -1)
+        return take_or(self.type_codes(rows.store), last, len(self.types)).astype(np.intp)
 
     def encode(self, rows: Rows, y: pd.Series | None) -> Array:
         """Return each row's class, warning once about classes that training did not have."""

@@ -17,6 +17,7 @@ from sktpp.history.columns import preview
 from sktpp.history.rows import UNKNOWN, Rows
 from sktpp.history.runs import Array
 from sktpp.history.table import covariate_names, read_rows
+from sktpp.history.targets import as_waits
 from sktpp.parameters import Rule
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
@@ -78,6 +79,11 @@ class Table:
 
     def __getitem__(self, which: Any) -> Table:
         return Table(self.rows[which], self.covariates[which], self.factor)
+
+    def as_waits(self) -> tuple[Table, Array | slice]:
+        """Return the table with one wait a row, and the position of the row that each is of."""
+        rows, owners = as_waits(self.rows)
+        return Table(rows, self.covariates[owners], self.factor), owners
 
     def sorted(self) -> tuple[Table, Array]:
         """Return the rows by sequence and time, and the position that each had."""

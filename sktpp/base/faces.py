@@ -105,6 +105,8 @@ class NextEventClassifier(NextEventMixin, Face):
 class WaitingTimeRegressor(RegressorMixin, Face):
     """A point process as a regressor of the wait from the cutoff to the next event.
 
+    Fitted on a table with ``target="remaining"``, it predicts the wait to the finish instead.
+
     Parameters
     ----------
     estimator : point process
@@ -130,11 +132,14 @@ class WaitingTimeRegressor(RegressorMixin, Face):
         if y is not None:
             check_waits(y, read_rows(X))
         self._fit_process(X, None, sample_weight)
+        self.target_ = "remaining" if read_rows(X).store.schema.target == "remaining" else "gap"
         return self
 
     def predict(self, X: pd.DataFrame) -> Array:
         """Return each row's wait, in the table's unit."""
         check_is_fitted(self)
+        if self.target_ == "remaining":
+            return self.estimator_.predict_remaining(X, self.quantile)
         return self.estimator_._predict_wait(X, self.quantile)
 
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:

@@ -26,8 +26,8 @@ class Hazard(ABC):
     xp: ClassVar[Any] = np
     per_row: ClassVar[tuple[str, ...]]
     """The attributes whose first axis runs over rows."""
-    has_moments: ClassVar[bool] = False
-    """Whether a torch hazard overrides `moments` with a closed form."""
+    is_closed_form: ClassVar[bool] = False
+    """Whether a torch hazard overrides `moments` and `draw` with closed forms."""
     min_rate = 0.0
     """The least rate at which an event is scored."""
 
@@ -70,6 +70,20 @@ class Hazard(ABC):
         `scale` is a typical gap. With ``n_classes=0`` the chances are not wanted.
         """
         return quadrature.moments(self, elapsed, scale, n_classes)
+
+    def draw(
+        self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Draw the next event of the rows `owners`, which may repeat, from a uniform number each.
+
+        Returns whether it falls in the row's window and, for those that do, its time and the
+        classes' relative chances.
+        """
+        targets = -np.log1p(-uniforms)
+        happens = targets < self.integral(start[:, None], width[:, None])[owners, 0]
+        part, start = self[owners[happens]], start[owners[happens]]
+        times = start + quadrature.invert(part, start, targets[happens], scale)
+        return happens, times, part.rates(times[:, None])[:, 0]
 
     def log_likelihood(self, spans: Spans) -> Tensor:
         r"""Return each row's log-likelihood.

@@ -1,219 +1,291 @@
-"""The methods of every point process, written once on top of its hazard."""
+"""Questions about more than the next event, answered by simulation or in closed form."""
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sktpp.base import quadrature
-from sktpp.base.classes import Vocabulary, read_labels
-from sktpp.base.estimator import Table, TableModel, atomic_fit, read_weights, require_outcomes
-from sktpp.base.hazard import Hazard
+from sktpp.base.endings import Endings
+from sktpp.base.estimator import Table
 from sktpp.base.limits import check_size
-from sktpp.base.ticks import Spans
-from sktpp.history.runs import Array
-from sktpp.history.table import read_rows
-from sktpp.parameters import NONE, PROBABILITY
+from sktpp.base.marks import learn_marks
+from sktpp.base.next_event import NextEventProcess
+from sktpp.base.quadrature import FOREVER
+from sktpp.base.simulation import Events, Paths, Simulator, State
+from sktpp.history.columns import as_tuple, preview, take_labels
+from sktpp.history.runs import Array, take_or
+from sktpp.history.table import read_horizon, read_rows
+from sktpp.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, make_rng
 
-_CHUNK = 2**19
-"""How many rates are held at once."""
+MAX_EVENTS = 10_000
+"""The default limit on the events of one continuation."""
 
 
-class BasePointProcess(TableModel, ABC):
-    """Base of point processes. A model implements `_fit` and `_hazards`.
+class BasePointProcess(NextEventProcess):
+    """Base of point processes. A model implements `_fit`, `_hazards` and `_start`.
 
-    Waits, rates and densities are in the unit of the table that is passed.
-
-    Attributes
-    ----------
-    classes_ : ndarray of shape (n_classes,)
-        The event types that the model predicts: those in `y`.
-    types_ : ndarray of shape (n_types,)
-        The types that it knows in histories: those of `classes_`, then any others.
-    unit_ : Timedelta or None
-        The unit that it was fitted in; None on a numeric clock.
-    mean_gap_ : float
-        Time watched per event in training.
+    Simulating methods raise a RuntimeError, which names the rows, if a continuation passes
+    `max_events`. A row's random numbers follow from `random_state`, its sequence's id and its
+    number of records, so its answer does not depend on which rows come with it.
     """
 
-    _predicts_series = False
-    vocabulary_: Vocabulary
+    endings_: Endings | None = None
+    mark_quantiles_: Array | None = None
 
     @abstractmethod
-    def _fit(self, table: Table, classes: Array, weights: Array) -> None:
-        """Learn from rows sorted by sequence and time, their classes and positive weights."""
+    def _start(self, table: Table) -> State:
+        """Return the state of sorted rows at their last records."""
 
-    @abstractmethod
-    def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
-        """Yield the positions of some of the sorted rows and their hazard, until all are done."""
+    def _expected_counts(self, table: Table, horizon: Array) -> Array | None:
+        """Return the sorted rows' expected counts by class, if they have a closed form."""
+        return None
 
-    @atomic_fit
-    def fit(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the process.
+    def _paths_at_once(self) -> int:
+        """Return how many paths' states fit in memory together."""
+        return 2**19 // max(len(self.classes_), 16)
 
-        Parameters
-        ----------
-        X : DataFrame
-            A table from `make_xy`.
-        y : array-like of shape (n_rows,), optional
-            Each row's class, missing where it is censored. By default, and if `y` holds the
-            waits, the classes are the event types.
-        sample_weight : array-like of shape (n_rows,), optional
-            Weight of each row's log-likelihood.
+    def _learn_outcomes(self, table: Table, classes: Array, weights: Array) -> None:
+        self.endings_ = Endings.learn(table.rows, weights, self.vocabulary_)
+        self.mark_quantiles_ = learn_marks(table.rows, classes, len(self.classes_))
+
+    def sample(
+        self,
+        X: pd.DataFrame,
+        horizon: Any = None,
+        n_samples: int = 1,
+        random_state: Seed = None,
+        *,
+        max_events: int = MAX_EVENTS,
+    ) -> pd.DataFrame:
+        """Simulate `n_samples` continuations of each row, for `horizon` after its cutoff.
+
+        `horizon` is one wait, one per row, or by default a count table's column.
+
+        Returns
+        -------
+        records : DataFrame
+            Under the log's names for the sequence, which numbers the continuations, the time,
+            the type and the marks. `row` is the label in `X`, `sample` counts within it, and
+            `start` and `end` bound the window. A continuation without events has one record
+            with no time, so pass ``start="start", end="end"`` to `make_xy`.
         """
-        table, weights, used = self._learn_table(X, sample_weight)
-        labels = None if y is None else read_labels(y, read_rows(X))
-        labels = labels if labels is None or isinstance(used, slice) else labels.iloc[used]
-        rows = table.rows
-        vocabulary, classes = Vocabulary.learn(rows, labels, weights)
-        watched = float(np.einsum("r,r", weights, rows.store.clock.between(rows.cutoff, rows.until)))
-        if watched == 0:
-            raise ValueError(
-                f"No time passes in the training rows: column {rows.store.schema.time!r} never "
-                "changes within a sequence. Use a finer time column, or pass start and end."
-            )
-        if not hasattr(self, "vocabulary_"):
-            self.mean_gap_ = watched / vocabulary.counts.sum()
-        elif vocabulary.classes.isin(self.classes_).all():
-            counts = self.vocabulary_.counts.copy()
-            counts[self.vocabulary_.classes.get_indexer(vocabulary.classes)] = vocabulary.counts
-            vocabulary = replace(self.vocabulary_, counts=counts)
-            classes = vocabulary.encode(rows, labels)
+        table, horizon = self._read_horizon(X, horizon)
+        check_size("The continuations", (len(X), n_samples, 8), "Ask for fewer rows or samples.")
+        n_marks = len(self.value_names_)
+        parts, size = [Events(*(np.zeros(0, kind) for kind in "ldl"), np.zeros((0, n_marks)), np.zeros(0, bool))], 0
+        for rows, events in self._simulate(X, table, horizon, n_samples, random_state, max_events):
+            owners, samples = np.divmod(events.paths, n_samples)
+            parts.append(events._replace(paths=rows[owners] * n_samples + samples))
+            size += len(owners)
+            check_size("The continuations", (size, 12), "Ask for fewer rows or samples.")
+        events = Events(*map(np.concatenate, zip(*parts, strict=True)))
+
+        empty = np.flatnonzero(np.bincount(events.paths, minlength=len(X) * n_samples) == 0)
+        paths = np.append(events.paths, empty)
+        order = np.argsort(paths, kind="stable")
+        paths, picks = paths[order], np.where(order < size, order, -1)
+        rows, clock, schema = paths // n_samples, table.rows.store.clock, table.rows.store.schema
+        cutoffs = table.rows.cutoff[rows]
+        columns = {
+            "sequence" if schema.sequence is None else schema.sequence: paths,
+            schema.time: clock.after(cutoffs, take_or(events.waits, picks, np.nan)),
+        }
+        if schema.event is not None:
+            columns[schema.event] = take_labels(self.vocabulary_.types, take_or(events.classes, picks, -1))
+        columns.update(zip(self.value_names_, take_or(events.marks, picks, np.nan).T, strict=True))
+        for name, column in [
+            ("row", X.index.to_flat_index()[rows]),
+            ("sample", paths % n_samples),
+            ("start", clock.to_times(cutoffs)),
+            ("end", clock.after(cutoffs, horizon[rows])),
+        ]:
+            columns[f"{name}_" if name in columns else name] = column
+        return pd.DataFrame(columns)
+
+    def forecast(
+        self,
+        X: pd.DataFrame,
+        horizon: Any = None,
+        quantiles: Any = None,
+        *,
+        n_samples: int = 100,
+        random_state: Seed = 0,
+        max_events: int = MAX_EVENTS,
+    ) -> pd.DataFrame:
+        """Return the expected number of events within `horizon`, by class and in `total`.
+
+        With `quantiles`, return those of the counts instead. The columns then have two levels,
+        so that ``result[0.9]`` has the form of the mean. A Poisson process, and a Hawkes process
+        with exponential kernels and no marks, give the mean exactly if nothing finishes.
+        """
+        table, horizon = self._read_horizon(X, horizon)
+        (NONE | list_of(PROBABILITY)).check("quantiles", quantiles)
+        names = pd.Index([*self.classes_.tolist(), "total"], dtype=object)
+        if not names.is_unique:
+            raise ValueError("An event type is named 'total', like the sum's column. Rename it.")
+        shape = (len(X), 1 if quantiles is None else len(quantiles), len(names))
+        check_size("The forecast", shape, "Ask for fewer rows at a time.")
+        result, exact = np.empty(shape), None
+        ordered, places = table.sorted()
+        if quantiles is None and self.endings_ is None and len(X):
+            exact = self._expected_counts(ordered, horizon[places])
+        if exact is not None:
+            result[places, 0] = np.column_stack([exact, exact.sum(axis=1)])
         else:
+            runs = self._simulate(X, table, horizon, n_samples, random_state, max_events, True)
+            for rows, events in runs:
+                cells = events.paths * len(names) + events.classes
+                counts = np.bincount(cells, minlength=len(rows) * n_samples * len(names))
+                counts = counts.reshape(len(rows), n_samples, -1)
+                counts[..., -1] = counts.sum(axis=-1)
+                if quantiles is None:
+                    result[rows, 0] = counts.mean(axis=1)
+                else:
+                    result[rows] = np.quantile(counts, quantiles, 1, method="inverted_cdf").swapaxes(0, 1)
+        if quantiles is not None:
+            names = pd.MultiIndex.from_product([quantiles, names], names=["quantile", None])
+        return pd.DataFrame(result.reshape(len(X), len(names)), X.index, names)
+
+    def predict_within(
+        self,
+        X: pd.DataFrame,
+        horizon: Any = None,
+        event: Any = None,
+        *,
+        n_samples: int = 1000,
+        random_state: Seed = 0,
+        max_events: int = MAX_EVENTS,
+    ) -> Array:
+        """Return the chance of at least one event within `horizon`, of the class or classes `event`.
+
+        For any event, the default, this is exactly one minus `survival`. Otherwise it is simulated.
+        """
+        table, horizon = self._read_horizon(X, horizon)
+        wanted = pd.Index(as_tuple(event), dtype=object)
+        if not wanted.isin(self.classes_).all() or not (event is None or len(wanted)):
+            raise ValueError(f"Got event={event!r}. Choose from {preview(self.classes_, 20)}.")
+        stop_at = self.vocabulary_.classes.isin(wanted)
+        if event is None or stop_at.all():
+            return 1 - self.survival(X, horizon[:, None] / table.factor)[:, 0]
+        chances = np.empty(len(X))
+        runs = self._simulate(X, table, horizon, n_samples, random_state, max_events, True, stop_at)
+        for rows, events in runs:
+            hits = np.bincount(events.paths // n_samples, stop_at[events.classes], len(rows))
+            chances[rows] = hits / n_samples
+        return chances
+
+    def predict_remaining(
+        self,
+        X: pd.DataFrame,
+        quantile: Any = None,
+        *,
+        n_samples: int = 200,
+        random_state: Seed = 0,
+        max_events: int = MAX_EVENTS,
+    ) -> Array:
+        """Return the wait until each row's sequence finishes: the mean, or a quantile.
+
+        A list of quantiles gives a column each. The wait is conditional on a finish, and infinite
+        if no continuation has one. The model must have been fitted on a table with `terminal`.
+        """
+        table, horizon = self._read_horizon(X, np.inf)
+        (NONE | PROBABILITY | list_of(PROBABILITY)).check("quantile", quantile)
+        if self.endings_ is None or not self.endings_.by_type.any():
             raise ValueError(
-                f"warm_start cannot add classes: {list(vocabulary.classes)} are not all among "
-                f"{list(self.classes_)}. Refit with warm_start=False, or make the event column "
-                "categorical with every type among its categories."
+                "The model has seen no sequence finish. Refit it on a table made with "
+                "terminal=[<types>] or terminal=True."
             )
-        self._set_vocabulary(vocabulary)
-        self._watched_ = watched
-        order = rows.order()
-        self._fit(table[order], classes[order], weights[order])
-        return self
+        result = np.empty((len(X), np.size(quantile)))
+        for rows, events in self._simulate(X, table, horizon, n_samples, random_state, max_events, True):
+            owners = events.paths[events.finishes] // n_samples
+            groups = pd.Series(events.waits[events.finishes]).groupby(owners)
+            found = [groups.mean()] if quantile is None else map(groups.quantile, np.ravel(quantile))
+            result[rows] = np.transpose([each.reindex(range(len(rows)), fill_value=np.inf) for each in found])
+        return (result if np.ndim(quantile) else result[:, 0]) / table.factor
 
-    def _set_vocabulary(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary_ = vocabulary
-        self.classes_ = vocabulary.classes.to_numpy()
-        self.types_ = vocabulary.types.to_numpy()
-
-    def predict(self, X: pd.DataFrame) -> Array:
-        """Return the most probable type of each row's next event."""
+    def _read_horizon(self, X: pd.DataFrame, horizon: Any) -> tuple[Table, Array]:
+        """Return the table and one horizon per row, in the model's unit."""
         table = self._read_table(X)
-        best = np.empty(len(table.rows), np.intp)
-        for positions, chances in self._chances(table):
-            best[positions] = chances.argmax(axis=1)
-        return self.classes_[best]
+        if horizon is None and "horizon" not in X.columns:
+            raise ValueError("Pass horizon: how far ahead to look, such as horizon=7 or '36h'.")
+        clock = read_rows(X).store.clock
+        waits = read_horizon(X) if horizon is None else clock.to_waits(horizon, "horizon")
+        if len(waits) not in (1, len(X)):
+            raise ValueError(
+                f"Got {len(waits)} horizons for {len(X)} rows. Pass one, or one for each row."
+            )
+        waits = np.minimum(waits * table.factor, FOREVER * self.mean_gap_)
+        return table, np.broadcast_to(waits, len(X))
 
-    def predict_proba(self, X: pd.DataFrame) -> Array:
-        """Return the chance of each of `classes_` coming next, given that an event happens."""
-        table = self._read_table(X)
-        result = _allocate("predict_proba", len(table.rows), len(self.classes_))
-        for positions, chances in self._chances(table):
-            result[positions] = chances
-        return result
-
-    def predict_time(self, X: pd.DataFrame, quantile: float | None = None) -> pd.Series:
-        """Return the time of each row's next event, on the user's clock and under `X`'s index.
-
-        This is the mean, or else a quantile, given that an event happens. Where none can, it is
-        infinite or NaT.
-        """
-        rows = read_rows(X)
-        times = rows.store.clock.after(rows.cutoff, self._predict_wait(X, quantile))
-        return pd.Series(times.array, index=X.index, name=rows.store.schema.time)
-
-    def survival(self, X: pd.DataFrame, waits: Any) -> Array:
-        """Return the chance of silence for `waits` after the cutoff, as ``(rows, waits)``."""
-        table, waits = self._read_waits(X, waits)
-        result = _allocate("survival", len(table.rows), len(waits))
-        for positions, hazard, elapsed in self._chunks(table, len(waits)):
-            start, width = np.broadcast_arrays(elapsed[:, None], waits)
-            result[positions] = np.exp(-hazard.integral(start, width))
-        return result
-
-    def intensity(self, X: pd.DataFrame, waits: Any) -> Array:
-        """Return each class's rate `waits` after the cutoff, as ``(rows, waits, classes)``."""
-        table, waits = self._read_waits(X, waits)
-        result = _allocate("intensity", len(table.rows), len(waits), len(self.classes_))
-        for positions, hazard, elapsed in self._chunks(table, len(waits)):
-            result[positions] = hazard.rates(elapsed[:, None] + waits) * table.factor
-        return result
-
-    def score_samples(self, X: pd.DataFrame, y: Any = None, *, resolution: Any = None) -> Array:
-        """Return each row's log-likelihood. A sequence's rows sum to its log-likelihood.
-
-        Parameters
-        ----------
-        X : DataFrame
-            A table from `make_xy`.
-        y : array-like of shape (n_rows,), optional
-            As in `fit`.
-        resolution : number or duration, optional
-            Score each gap as ``log(P(gap in its tick, type) / resolution)``, or by its density
-            if 0. The default is the model's `resolution_`, and 0 for a model that has none.
-            Give all models the same one to compare them on a coarse clock.
-        """
-        table, own = self._read_table(X), read_rows(X)
-        require_outcomes(table.rows, "score")
-        classes = self.vocabulary_.encode(table.rows, read_labels(y, own))
-        step = getattr(self, "resolution_", 0.0)
-        if resolution is not None:
-            step = own.store.clock.to_waits(resolution, "resolution").item() * table.factor
-        spans = Spans.of(table.rows, classes, step, self.mean_gap_)
-        result = np.empty(len(classes))
-        for positions, hazard, _ in self._chunks(table, 1 + spans.n_pieces):
-            result[positions] = hazard.log_likelihood(spans[positions])
-        return result + np.log(table.factor) * spans.has_event
-
-    def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the log-likelihood per event, censored rows included in the sum."""
-        scores = self.score_samples(X, y)
-        weights = read_weights(sample_weight, len(scores))
-        n_events = weights[read_rows(X).outcome >= 0].sum()
-        return float(weights @ scores / (n_events or 1))
-
-    def _predict_wait(self, X: pd.DataFrame, quantile: float | None) -> Array:
-        """Return the mean or a quantile of the wait after the cutoff, in the table's unit."""
-        table = self._read_table(X)
-        (NONE | PROBABILITY).check("quantile", quantile)
-        waits = np.empty(len(table.rows))
-        for positions, hazard, elapsed in self._chunks(table):
-            if quantile is None:
-                waits[positions] = hazard.moments(elapsed, self.mean_gap_, 0)[0]
-            else:
-                waits[positions] = quadrature.quantiles(hazard, elapsed, self.mean_gap_, quantile)
-        return waits / table.factor
-
-    def _chances(self, table: Table) -> Iterator[tuple[Array, Array]]:
-        for positions, hazard, elapsed in self._chunks(table):
-            chances = hazard.moments(elapsed, self.mean_gap_, len(self.classes_))[1]
-            chances[~chances.any(axis=1)] = self.vocabulary_.counts
-            yield positions, chances / chances.sum(axis=1, keepdims=True)
-
-    def _read_waits(self, X: pd.DataFrame, waits: Any) -> tuple[Table, Array]:
-        table = self._read_table(X)
-        waits = read_rows(X).store.clock.to_waits(waits, "waits") * table.factor
-        return table, np.minimum(waits, quadrature.FOREVER * self.mean_gap_)
-
-    def _chunks(self, table: Table, n_times: int = 8) -> Iterator[tuple[Array, Hazard, Array]]:
-        """Yield row positions, their hazard, and their time since the last record."""
-        rows = table.rows
-        if not len(rows):
-            return
+    def _simulate(
+        self,
+        X: pd.DataFrame,
+        table: Table,
+        horizon: Array,
+        n_samples: int,
+        random_state: Seed,
+        max_events: int,
+        is_stratified: bool = False,
+        stop_at: Array | None = None,
+    ) -> Iterator[tuple[Array, Events]]:
+        """Yield some rows' positions and events; path ``i * n_samples + j`` is of the `i`th."""
+        COUNT.check("n_samples", n_samples)
+        COUNT.check("max_events", max_events)
+        self._require_one_to_one()
         table, places = table.sorted()
-        elapsed = rows.store.clock.between(rows.origin, rows.cutoff)
-        size = max(1, _CHUNK // (max(n_times, 1) * max(len(self.classes_), 8)))
-        for positions, hazard in self._hazards(table):
-            for start in range(0, len(positions), size):
-                part = places[positions[start : start + size]]
-                yield part, hazard[start : start + size], elapsed[part]
+        n_classes, store = len(self.classes_), table.rows.store
+        seed = make_rng(random_state).integers(2**63, dtype=np.uint64)
+        names = pd.util.hash_array(store.ids.astype(str).to_numpy(object)) ^ seed
+        marks = np.zeros((n_classes, 0, 1)) if self.mark_quantiles_ is None else self.mark_quantiles_
+        size = self._paths_at_once()
 
+        for first in range(0, len(places), max(1, size // n_samples)):
+            chunk = slice(first, first + max(1, size // n_samples))
+            rows, positions = table.rows[chunk], places[chunk]
 
-def _allocate(method: str, *shape: int) -> Array:
-    check_size(f"The result of {method}", shape, "Ask for fewer rows at a time.")
-    return np.empty(shape)
+            def fail(paths: Array, positions: Array = positions) -> None:
+                raise RuntimeError(
+                    f"The simulation stopped at its limit of max_events={max_events:,} in one "
+                    f"continuation, for rows {preview(X.index[np.unique(positions[paths // n_samples])])} "
+                    "and perhaps more. The process may explode or never finish. Use a shorter "
+                    "horizon, or a higher max_events."
+                )
+
+            simulator = Simulator(
+                self.mean_gap_,
+                getattr(self, "resolution_", 0.0),
+                self.endings_,
+                marks,
+                np.zeros(n_classes, bool) if stop_at is None else stop_at,
+                max_events,
+                fail,
+            )
+            ids, known = np.arange(len(rows) * n_samples), rows.stop - rows.first
+            owners, samples = np.divmod(ids, n_samples)
+            keys = pd.util.hash_array(names[rows.sequence] + known.astype(np.uint64))
+            paths = Paths(
+                ids=ids,
+                keys=pd.util.hash_array(keys[owners] + samples.astype(np.uint64)),
+                histories=owners,
+                last=store.clock.between(rows.cutoff, rows.origin)[owners],
+                horizon=horizon[positions][owners],
+                previous=self.vocabulary_.last_types(rows)[owners],
+                places=known[owners],
+            )
+            state = self._start(table[chunk])
+            found = [
+                simulator.run(state, paths[part], (samples[part], n_samples) if is_stratified else None)
+                for part in (slice(start, start + size) for start in range(0, len(ids), size))
+            ]
+            yield positions, Events(*map(np.concatenate, zip(*found, strict=True)))
+
+    def _require_one_to_one(self) -> None:
+        if not self.vocabulary_.is_one_to_one:
+            raise ValueError(
+                "Simulation needs each class to stand for one event type, but y merged or split "
+                "them. Merge the types in the log's event column instead, and refit."
+            )

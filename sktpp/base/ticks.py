@@ -46,6 +46,11 @@ def find_resolution(gaps: Array, scale: float) -> float:
     return float(positive[0] if len(positive) < len(gaps) else min(positive[0], scale * 1e-6))
 
 
+def end_of_tick(times: Array, resolution: float) -> Array:
+    """Return how far silence reaches if it is seen up to `times`: to the end of their tick."""
+    return np.where(times > 0, (np.floor(times / resolution + _SLACK) + 0.5) * resolution, 0.0)
+
+
 @dataclass(frozen=True)
 class Spans:
     """What each row observed, in time since its last record.
@@ -71,14 +76,9 @@ class Spans:
         if resolution == 0:
             silence = clock.between(rows.cutoff, rows.until)
             return cls(begin, silence, low, np.zeros(len(rows)), classes, 0.0, 1)
-
-        def end_of_tick(times: Array) -> Array:
-            ends = (np.floor(times / resolution + _SLACK) + 0.5) * resolution
-            return np.where(times > 0, ends, 0.0)
-
         width = np.minimum(low, resolution / 2) + resolution / 2
-        low = np.where(classes == NO_EVENT, end_of_tick(low), np.maximum(low - resolution / 2, 0))
-        begin = np.minimum(end_of_tick(begin), low)
+        low = np.where(classes == NO_EVENT, end_of_tick(low, resolution), np.maximum(low - resolution / 2, 0))
+        begin = np.minimum(end_of_tick(begin, resolution), low)
         n_pieces = 1 if resolution < 0.02 * scale else 4
         return cls(begin, low - begin, low, width, classes, resolution, n_pieces)
 

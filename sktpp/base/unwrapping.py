@@ -33,11 +33,15 @@ class Unwrapped:
 
         @wraps(found)
         def method(X: Any, *args: Any, **kwargs: Any) -> Any:
-            for transformer in self._transformers:
-                X = transformer.transform(X)
-            return found(X, *args, **kwargs)
+            return found(self.process_and_table(X)[1], *args, **kwargs)
 
         return method
+
+    def process_and_table(self, X: Any) -> tuple[Any, Any]:
+        """Return the innermost estimator, and `X` as it reaches it."""
+        for transformer in self._transformers:
+            X = transformer.transform(X)
+        return self._owners[-1], X
 
     def __dir__(self) -> list[str]:
         return sorted({name for each in self._owners for name in dir(each) if name[0] != "_"})

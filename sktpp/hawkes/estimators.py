@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktpp.base.classes import Vocabulary
 from sktpp.base.covariates import CovariateEncoder
+from sktpp.base.estimator import Table
 from sktpp.base.ticks import event_gaps
-from sktpp.hawkes.exponential import ExponentialKernel
+from sktpp.hawkes.exponential import ExponentialHazard, ExponentialKernel
 from sktpp.hawkes.fitting import Problem, Solution
 from sktpp.hawkes.gaussian import GaussianKernel
 from sktpp.hawkes.process import BaseHawkes
@@ -132,6 +133,23 @@ class HawkesExpEstimator(BaseHawkes):
     def _kernel(self) -> ExponentialKernel:
         return ExponentialKernel(np.asarray(self.decay_))
 
+    def _expected_counts(self, table: Table, horizon: Array) -> Array | None:
+        if len(self.mark_coef_) or self.components_[..., 0].size > 2000:
+            return None
+        self._require_one_to_one()
+        rows, counts = table.rows, np.empty((len(horizon), len(self.classes_)))
+        elapsed = rows.store.clock.between(rows.origin, rows.cutoff)
+        for positions, hazard in self._hazards(table):
+            for width, members in pd.Series(positions).groupby(horizon[positions]).indices.items():
+                part = cast(ExponentialHazard, hazard[members])
+                counts[positions[members]] = part.expected_counts(elapsed[positions[members]], width)
+        if not np.isfinite(counts).all():
+            raise RuntimeError(
+                f"The expected counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "
+                "so the process explodes. Use a shorter horizon, or refit with l2."
+            )
+        return counts
+
     @classmethod
     def from_parameters(
         cls,
@@ -172,7 +190,7 @@ class HawkesExpEstimator(BaseHawkes):
         model._set_parameters(rates, components)
         model._keep_kernel(ExponentialKernel(decays), np.zeros(0))
         model.mark_coef_, model._covariate_coef_, model.min_rate_ = np.zeros(0), np.zeros(0), 0.0
-        model._uses_values = False
+        model._mark_means_, model.mark_offset_, model._uses_values = np.zeros(0), 0.0, False
         return model
 
     def simulate(
@@ -198,7 +216,7 @@ class HawkesExpEstimator(BaseHawkes):
         if len(self.mark_coef_) or not self.vocabulary_.is_one_to_one:
             raise ValueError(
                 "This needs a model without marks whose classes are its event types, one to one. "
-                "Refit without values, and merge types in the log instead of in y."
+                "Refit without values, and merge types in the log instead of in y; or use sample."
             )
         return self.baseline_, self.components_[..., : len(self.classes_)], self._kernel().decays
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.linalg import expm
 
-from sktpp.base import Hazard
 from sktpp.base.compiled import compiled
-from sktpp.hawkes.kernel import Kernel, Sources
+from sktpp.hawkes.kernel import HawkesHazard, Kernel, Sources
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, take_or
 
@@ -124,7 +124,7 @@ class ExponentialKernel(Kernel):
             _walk(records, views, per_tick, with_ties, out, column, decay * scale, mass[part])
         return mass
 
-    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> Hazard:
+    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> ExponentialHazard:
         origin = rows.origin
         waits = (origin, origin, np.zeros(len(rows)), np.arange(len(rows), dtype=np.int32))
 
@@ -135,7 +135,7 @@ class ExponentialKernel(Kernel):
             return (parts @ components.swapaxes(1, 2)).swapaxes(0, 1)
 
         at_zero = baseline + excitation(False).sum(axis=1)
-        return ExponentialHazard(self.decays, baseline, excitation(True), at_zero)
+        return ExponentialHazard(self.decays, components, baseline, excitation(True), at_zero)
 
     def candidates(
         self, rows: Rows, sources: Sources, latest: Array
@@ -163,7 +163,7 @@ def _frozen(*arrays: Array) -> tuple[Array, ...]:
     return views
 
 
-class ExponentialHazard(Hazard):
+class ExponentialHazard(HawkesHazard):
     """Rates ``baseline + sum(excitation * exp(-decays * t))``.
 
     `excitation` has the shape ``(n_rows, n_decays, n_classes)``. At time 0 the rates are
@@ -172,8 +172,8 @@ class ExponentialHazard(Hazard):
 
     per_row = ("baseline", "excitation", "at_zero")
 
-    def __init__(self, decays: Array, baseline: Array, excitation: Array, at_zero: Array) -> None:
-        self.decays, self.baseline = decays, baseline
+    def __init__(self, decays: Array, components: Array, baseline: Array, excitation: Array, at_zero: Array) -> None:
+        self.decays, self.components, self.baseline = decays, components, baseline
         self.excitation, self.at_zero = excitation, at_zero
 
     def _fade(self, times: Array) -> Array:
@@ -204,6 +204,29 @@ class ExponentialHazard(Hazard):
         faded = np.einsum("rn,rnd->rd", weights, self._fade(times))
         excited = np.einsum("rd,rdk->rk", faded, self.excitation)
         return self.baseline * weights.sum(axis=1, keepdims=True) + excited
+
+    def excited(self, gaps: Array, types: Array, strengths: Array) -> ExponentialHazard:
+        faded = self.excitation * self._fade(gaps)[..., None]
+        jumps = self.components.transpose(2, 0, 1)[types] * (strengths[:, None] * self.decays)[..., None]
+        at_zero = self.baseline + faded.sum(axis=1)
+        return ExponentialHazard(self.decays, self.components, self.baseline, faded + jumps, at_zero)
+
+    def expected_counts(self, start: Array, width: float) -> Array:
+        """Return each class's expected number of events in a window, offspring included.
+
+        The mean excitations, the baseline and the counts follow one linear differential equation.
+        """
+        n_decays, n_classes = self.components.shape[:2]
+        size, eye = n_decays * n_classes, np.eye(n_classes)
+        to_rates = np.hstack([*[eye] * (n_decays + 1), 0 * eye])
+        jumps = (self.components[..., :n_classes] * self.decays[:, None, None]).reshape(size, -1)
+        system = np.vstack([jumps, 0 * eye, eye]) @ to_rates
+        system[np.diag_indices(size)] -= np.repeat(self.decays, n_classes)
+        initial = (self.excitation * self._fade(start)[..., None]).reshape(len(start), size)
+        # Rates are measured per window, so that the matrix does not depend on the unit.
+        system[:-n_classes] *= width
+        with np.errstate(all="ignore"):
+            return np.hstack([initial, self.baseline]) * width @ expm(system)[-n_classes:, :-n_classes].T
 
     def smooth_for(self, times: Array) -> Array:
         lengths = np.where(self.decays * times[:, None] < 40, 5 / self.decays, np.inf)

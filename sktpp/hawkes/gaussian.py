@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
-from sktpp.base import Hazard
 from sktpp.base.compiled import compiled
-from sktpp.hawkes.kernel import Kernel, Sources
+from sktpp.hawkes.kernel import HawkesHazard, Kernel, Sources
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
+from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs
 
 _REACH = 6.0
 """A Gaussian counts as 0 beyond this many standard deviations."""
@@ -51,6 +52,48 @@ def _sum_gaussians(
                     out[row, node, part, codes[types[position]]] += strength * value
 
 
+@dataclass(frozen=True)
+class Recent:
+    """Histories as stretches of records, from `firsts` to `stops`, seen from `origins`."""
+
+    times: Array
+    types: Array
+    sources: Sources
+    ticks_per_unit: float
+    firsts: Array
+    stops: Array
+    origins: Array
+
+    @classmethod
+    def of(cls, rows: Rows, sources: Sources) -> Recent:
+        """Return the histories of rows."""
+        store, bounds = rows.store, (rows.first, rows.stop.astype(np.int64), rows.origin)
+        return cls(store.times, store.types, sources, store.clock.ticks_per_unit, *bounds)
+
+    def __getitem__(self, rows: Any) -> Recent:
+        return replace(self, firsts=self.firsts[rows], stops=self.stops[rows], origins=self.origins[rows])
+
+    def extended(self, gaps: Array, types: Array, strengths: Array, reach: float) -> Recent:
+        """Return copies with one more event each, at time 0, and without what is out of reach."""
+        oldest = self.origins + (gaps - reach) * self.ticks_per_unit
+        firsts = search_runs(self.times, self.firsts, self.stops, oldest)
+        lengths, old = self.stops - firsts, self.sources
+        records, ends = run_ranges(firsts, lengths), np.cumsum(lengths)
+        times = (self.times[records] - np.repeat(self.origins, lengths)) / self.ticks_per_unit
+        kept = old.strengths[records] if len(old.strengths) else np.ones(len(records))
+        codes = np.arange(old.n_types + 1, dtype=np.int32)
+        offsets = run_offsets(lengths + 1)
+        return Recent(
+            np.insert(times - np.repeat(gaps, lengths), ends, 0),
+            np.insert(old.codes[self.types[records]], ends, types),
+            Sources(codes, old.n_types, np.insert(kept, ends, strengths)),
+            1.0,
+            offsets[:-1],
+            offsets[1:],
+            np.zeros(len(gaps)),
+        )
+
+
 class GaussianKernel(Kernel):
     """Gaussians at evenly spaced lags from 0 to `max_lag`, each cut off at 0 and renormalised."""
 
@@ -65,14 +108,13 @@ class GaussianKernel(Kernel):
         scores = (lags[..., None] - self.means) / self.std
         return np.exp(-(scores**2) / 2) / (self.std * np.sqrt(2 * np.pi) * self.masses)
 
-    def sums(self, rows: Rows, sources: Sources, start: Array, width: Array | None) -> Array:
+    def sums(self, recent: Recent, start: Array, width: Array | None) -> Array:
         """Return the kernels, or their integrals, as ``(n_rows, n_times, n_parts, n_types)``."""
-        store = rows.store
-        out = np.zeros((*start.shape, self.n_parts, sources.n_types + 1))
+        out = np.zeros((*start.shape, self.n_parts, recent.sources.n_types + 1))
         _sum_gaussians(
-            (store.times, store.types, sources.codes, sources.strengths),
-            (rows.first, np.array(rows.stop), rows.origin),
-            store.clock.ticks_per_unit,
+            (recent.times, recent.types, recent.sources.codes, recent.sources.strengths),
+            (recent.firsts, recent.stops, recent.origins),
+            recent.ticks_per_unit,
             self.means,
             self.std,
             np.array(start, order="C"),
@@ -89,16 +131,16 @@ class GaussianKernel(Kernel):
         for first in range(0, len(rows), size):
             part, where = rows[first : first + size], slots[first : first + size]
             begin, width = between(part.origin, part.cutoff), between(part.cutoff, part.until)
-            integrals = self.sums(part, sources, begin[:, None], width[:, None])[:, 0]
+            integrals = self.sums(Recent.of(part, sources), begin[:, None], width[:, None])[:, 0]
             mass += np.tensordot(weights[first : first + size], integrals, 1)
             wanted = (where >= 0) & (where < len(out) * out.shape[2])
-            sums = self.sums(part[wanted], sources, (begin + width)[wanted, None], None)
+            sums = self.sums(Recent.of(part[wanted], sources), (begin + width)[wanted, None], None)
             tiles, lanes = np.divmod(where[wanted], out.shape[2])
             out[tiles, 1:, lanes] = sums.reshape(len(tiles), mass.size) * scale
         return mass
 
-    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> Hazard:
-        return GaussianHazard(self, rows, sources, baseline, components)
+    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> GaussianHazard:
+        return GaussianHazard(self, Recent.of(rows, sources), baseline, components)
 
     def candidates(
         self, rows: Rows, sources: Sources, latest: Array
@@ -112,24 +154,23 @@ class GaussianKernel(Kernel):
             records = records - 1
 
 
-class GaussianHazard(Hazard):
+class GaussianHazard(HawkesHazard):
     """Rates that are summed afresh over each row's recent records."""
 
-    per_row = ("rows", "baseline")
+    per_row = ("recent", "baseline")
 
     def __init__(
-        self,
-        kernel: GaussianKernel,
-        rows: Rows,
-        sources: Sources,
-        baseline: Array,
-        components: Array,
+        self, kernel: GaussianKernel, recent: Recent, baseline: Array, components: Array
     ) -> None:
-        self.kernel, self.rows, self.sources, self.baseline = kernel, rows, sources, baseline
-        self.components = components
+        self.kernel, self.recent = kernel, recent
+        self.baseline, self.components = baseline, components
+
+    def excited(self, gaps: Array, types: Array, strengths: Array) -> GaussianHazard:
+        recent = self.recent.extended(gaps, types, strengths, self.kernel.reach)
+        return GaussianHazard(self.kernel, recent, self.baseline, self.components)
 
     def _excited(self, start: Array, width: Array | None) -> Array:
-        sums = self.kernel.sums(self.rows, self.sources, start, width)
+        sums = self.kernel.sums(self.recent, start, width)
         return np.tensordot(sums, self.components, ((2, 3), (0, 2)))
 
     def rates(self, times: Array) -> Array:

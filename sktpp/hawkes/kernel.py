@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 from sktpp.base import Hazard
+from sktpp.base.simulation import State
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 
@@ -26,6 +27,28 @@ class Sources:
     codes: Array
     n_types: int
     strengths: Array
+
+
+class HawkesHazard(Hazard):
+    """A hazard that holds all that its process remembers."""
+
+    @abstractmethod
+    def excited(self, gaps: Array, types: Array, strengths: Array) -> HawkesHazard:
+        """Return the hazard after one more event in each row."""
+
+
+@dataclass(frozen=True)
+class HawkesState(State):
+    """A hazard, and the function that turns marks into strengths."""
+
+    current: HawkesHazard
+    strengths: Callable[[Array], Array]
+
+    def hazard(self) -> Hazard:
+        return self.current
+
+    def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> HawkesState:
+        return replace(self, current=self.current[which].excited(gaps, types, self.strengths(marks)))
 
 
 class Kernel(ABC):
@@ -49,7 +72,7 @@ class Kernel(ABC):
         """
 
     @abstractmethod
-    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> Hazard:
+    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> HawkesHazard:
         """Return the hazard of sorted rows, given each row's baseline per class."""
 
     @abstractmethod

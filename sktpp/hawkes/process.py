@@ -17,7 +17,7 @@ from sktpp.base.classes import read_labels
 from sktpp.base.compiled import count_threads
 from sktpp.base.estimator import Table, require_outcomes
 from sktpp.hawkes.fitting import Problem, Shape, Solution
-from sktpp.hawkes.kernel import Kernel, Sources
+from sktpp.hawkes.kernel import HawkesState, Kernel, Sources
 from sktpp.hawkes.search import search_effects
 from sktpp.hawkes.sensitivity import Coordinates, standard_errors
 from sktpp.hawkes.simulation import spectral_radius
@@ -153,6 +153,11 @@ class BaseHawkes(BasePointProcess):
             hazard.min_rate = self.min_rate_
             yield first + np.arange(len(part.rows)), hazard
 
+    def _start(self, table: Table) -> HawkesState:
+        sources, baseline = self._sources(table.rows.store), self._baselines(table.covariates)
+        hazard = self._kernel().hazard(table.rows, sources, baseline, self.components_)
+        return HawkesState(hazard, self._strengths)
+
     def kernels(self, lags: Any) -> Array:
         """Return the rate that one event adds after `lags`, as ``(lags, classes, types)``.
 
@@ -175,6 +180,8 @@ class BaseHawkes(BasePointProcess):
         """
         table = self._read_table(X)
         require_outcomes(table.rows, "explain")
+        if table.rows.store.schema.target == "count":
+            raise ValueError("causes needs one row per event. Build X with target='event'.")
         classes = self.vocabulary_.encode(table.rows, read_labels(y, read_rows(X)))
         events = np.flatnonzero(classes >= 0)
         table, classes, outcomes = table[events], classes[events], table.rows.outcome

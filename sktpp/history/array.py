@@ -210,6 +210,8 @@ def _empty_store() -> Store:
         offsets=np.zeros(1, np.int64),
         ids=nobody,
         starts=ticks,
+        ends=ticks,
+        finished=np.zeros(0, bool),
         vocabulary=nobody,
         cutoffs=ticks,
     )

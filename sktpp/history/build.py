@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
 
 from sktpp.history.array import HistoryArray
 from sktpp.history.columns import as_tuple, preview, take_labels
-from sktpp.history.cutting import event_rows, live_rows, series_rows
+from sktpp.history.cutting import count_rows, event_rows, live_rows, series_rows
 from sktpp.history.log import Log, read_log
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, take_or
+from sktpp.history.runs import Array
 from sktpp.history.store import Schema, Target
-from sktpp.history.table import RESERVED
+from sktpp.history.table import RESERVED, read_rows
+from sktpp.history.targets import make_target
 from sktpp.parameters import one_of
 
 
@@ -51,8 +52,9 @@ def make_xy(
         Numbers: what a series measures, or else marks of the events, which are inputs only.
     static : column or list of columns, optional
         Covariates, copied to `X` as last known at each row's cutoff.
-    target : {"event", "gap", "values"}, optional
-        Whether `y` is the next type, the wait from the cutoff, or the next record's values.
+    target : {"event", "gap", "remaining", "count", "values"}, optional
+        Whether `y` is the next type, the wait from the cutoff, the time until the sequence
+        finishes, the events by type within `horizon` of each of `cutoffs`, or a later record's values.
         The default is "values" given `values` and no `event`, and otherwise "event".
     start : time or column, optional
         When watching began. Earlier records are history only. Without it, a sequence's first
@@ -61,13 +63,13 @@ def make_xy(
         When watching stopped. Later records are left out, and each open event sequence gets
         a last, censored row. "last" says that each sequence was cut at its last record.
         Several event sequences need it, unless all are finished.
-    terminal : list of event types, optional
-        Types that finish a sequence.
+    terminal : list of event types or True, optional
+        Types that finish a sequence. True says that each sequence's last record finished it.
     cutoffs : list of times, optional
         Times at which every open sequence gets a row, as `TemporalSplit` needs.
     horizon : number, duration or list of them, optional
         For a series: each gives a row whose target is the first record at least that far
-        ahead. Without it the target is the next record.
+        ahead. Without it the target is the next record. For counts: the windows' lengths.
     unit : duration, default="1D"
         Unit of waits and rates on a clock of dates or durations.
 
@@ -76,7 +78,7 @@ def make_xy(
     X : DataFrame
         The columns `history`, `sequence`, `cutoff`, for a series `horizon` (the true distance
         to the target), and the static ones. Ordered by sequence, then time.
-    y : Series, or DataFrame for a series
+    y : Series, or DataFrame for series and counts
         Missing on censored rows.
 
     Examples
@@ -87,6 +89,10 @@ def make_xy(
     ([0, 1, 2, 4], ['a', 'b', 'a', nan])
     """
     schema = _make_schema(time, sequence, event, values, target, terminal, horizon)
+    if schema.target == "count" and (cutoffs is None or horizon is None):
+        raise ValueError("target='count' needs cutoffs=[...] and horizon, which set the windows.")
+    if schema.target == "remaining" and not schema.terminal:
+        raise ValueError("target='remaining' needs terminal: the types that finish, or True.")
     cut_at_last = isinstance(end, str) and end == "last"
     log = read_log(
         records,
@@ -102,6 +108,8 @@ def make_xy(
     if log.store.is_series:
         rows = series_rows(log, None if horizon is None else _read_horizons(log, horizon))
         distance = log.store.clock.between(rows.cutoff, rows.until)
+    elif schema.target == "count":
+        rows, distance = count_rows(log, _read_horizons(log, horizon))
     else:
         rows, distance = event_rows(log), None
     if not len(rows):
@@ -110,7 +118,7 @@ def make_xy(
             "is only given unless you pass start, records after end are left out, and a series "
             "needs a record at least horizon ahead."
         )
-    return _make_table(log, rows, distance), _make_target(rows)
+    return _make_table(log, rows, distance), make_target(rows)
 
 
 def make_x(
@@ -161,12 +169,36 @@ def make_x(
         cutoffs=None,
         unit=unit,
     )
+    log.check_placeholders()
     rows = live_rows(log)
+    if schema.terminal is True and not len(rows):
+        raise ValueError(
+            "terminal=True says that each sequence's last record finished it, so none is open. "
+            "Pass the records of the open sequences, and leave terminal out."
+        )
     if horizon is None:
         return _make_table(log, rows, None)
     horizons = _read_horizons(log, horizon)
     rows = rows[np.repeat(np.arange(len(rows)), len(horizons))]
     return _make_table(log, rows, np.resize(horizons, len(rows)))
+
+
+def last_records(X: pd.DataFrame) -> pd.DataFrame:
+    """Return each row's last known record, in the order of `X` and under its label in the log.
+
+    The columns are the log's own. For an empty history, all but the sequence is missing.
+
+    Examples
+    --------
+    >>> X["owner"] = log["owner"].reindex(last_records(X).index).to_numpy()  # doctest: +SKIP
+    """
+    rows = read_rows(X)
+    store, latest = rows.store, rows.latest
+    known = np.flatnonzero(latest >= 0)
+    frame = store.to_frame(latest[known]).set_axis(known).reindex(range(len(rows)))
+    if store.schema.sequence is not None:
+        frame.insert(0, store.schema.sequence, take_labels(store.ids, rows.sequence))
+    return frame.set_axis(store.labels[latest] if len(known) == len(rows) else store.label_of(latest))
 
 
 def _make_schema(
@@ -181,22 +213,23 @@ def _make_schema(
     names = as_tuple(values)
     if target is None:
         target = "values" if names and event is None else "event"
-    one_of("event", "gap", "values").check("target", target)
+    one_of(*get_args(Target)).check("target", target)
     if len(set(names)) < len(names):
         raise ValueError(f"Got values={list(names)}, which repeats a column. Name each once.")
     if target == "values" and not names:
         raise ValueError("Got target='values' but no values. Name the columns in values=[...].")
-    if target != "values" and horizon is not None:
+    if target not in ("values", "count") and horizon is not None:
         raise ValueError(
-            f"Got horizon={horizon!r} with target={target!r}, but only a series has a horizon. "
-            "Leave it out, or pass values=[...] with target='values'."
+            f"Got horizon={horizon!r} with target={target!r}, but only series and counts have one. "
+            "Leave it out, or pass target='values' or 'count'."
         )
-    if isinstance(terminal, bool) or (as_tuple(terminal) and event is None):
+    terminal = terminal is True or as_tuple(None if terminal is False else terminal)
+    if terminal is not True and terminal and event is None:
         raise ValueError(
-            f"Got terminal={terminal!r}. Pass a list of the event types that finish a sequence, "
-            "and name their column in event."
+            f"Got terminal={list(terminal)}, but no event column. Name it in event, or pass "
+            "terminal=True if each sequence's last record finished it."
         )
-    return Schema(time, sequence, event, names, target, as_tuple(terminal))
+    return Schema(time, sequence, event, names, target, terminal)
 
 
 def _read_static(static: Any) -> tuple[Hashable, ...]:
@@ -220,18 +253,20 @@ def _read_horizons(log: Log, horizon: Any) -> Array:
 def _check_watch(log: Log, end_is_given: bool) -> None:
     """Check that the user has said how watching stopped, and that it makes sense."""
     store, terminal = log.store, log.store.schema.terminal
-    if terminal and not store.vocabulary.isin(terminal).any():
+    if terminal is not True and terminal and not store.vocabulary.isin(terminal).any():
         raise ValueError(
             f"Got terminal={list(terminal)}, but column {store.schema.event!r} has no such type. "
             f"Choose from {preview(store.vocabulary, 20)}, or leave terminal out."
         )
-    if not (end_is_given or store.is_series or len(store.ids) == 1 or log.finished.all()):
+    is_settled = end_is_given or terminal is True or store.finished.all()
+    if not (is_settled or store.is_series or len(store.ids) == 1):
         raise ValueError(
             f"The log has {len(store.ids)} event sequences, so say how watching them stopped; "
             "leaving out the final silences would overstate every rate. Pass end=<a time> if all "
             "were watched until then, end=<a column> if each has its own end, end='last' if each "
-            "was cut at its last record, or terminal=[<types>] if each ran to a finishing event."
+            "was cut at its last record, or terminal=True if each ran to its finish."
         )
+    log.check_placeholders()
     if log.start is not None and log.end is not None and np.any(log.end < log.start):
         wrong = np.flatnonzero(log.end < log.start)
         first, last = store.clock.to_times(np.array([log.start[wrong[0]], log.end[wrong[0]]]))
@@ -254,13 +289,3 @@ def _make_table(log: Log, rows: Rows, horizon: Array | None) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def _make_target(rows: Rows) -> pd.Series | pd.DataFrame:
-    store = rows.store
-    if store.is_series:
-        return pd.DataFrame(store.values[rows.outcome], columns=list(store.schema.values))
-    if store.schema.target == "gap":
-        gaps = store.clock.between(rows.cutoff, rows.until)
-        gaps[rows.outcome < 0] = np.nan
-        return pd.Series(gaps, name="gap", copy=False)
-    types = take_labels(store.vocabulary, take_or(store.types, rows.outcome, -1))
-    return pd.Series(types, name=store.schema.event, copy=False)

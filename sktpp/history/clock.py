@@ -213,6 +213,11 @@ class Clock:
             raise ValueError(f"{name} holds {waits[~(waits >= 0)][0]}, but must be at least 0.")
         return waits
 
+    def wall_days_after(self, ticks: Array, waits: Array) -> Array:
+        """Return `wall_days` of the times `waits` after `ticks`."""
+        times = self.after(ticks, waits)
+        return Clock(times.dtype, self.unit).wall_days(times.asi8)
+
     def wall_days(self, ticks: Array) -> Array:
         """Return dates as days since 1970-01-01, a Thursday, on the local wall clock."""
         wall = self.to_times(ticks).tz_localize(None).asi8

@@ -19,7 +19,7 @@ def event_rows(log: Log) -> Rows:
         begun, known = tails > heads, np.minimum(heads + 1, tails)
     else:
         begun, known = np.ones(len(heads), bool), _count_before(log, log.start)
-    silent = begun & ~log.finished & (log.end is not None)
+    silent = begun & ~store.finished & (log.end is not None)
     counts = tails - known + silent
     offsets = run_offsets(counts)
 
@@ -81,6 +81,30 @@ def series_rows(log: Log, horizons: Array | None) -> Rows:
     return replace(rows, outcome=outcome.astype(np.int32), until=rows.store.times[outcome])
 
 
+def count_rows(log: Log, horizons: Array) -> tuple[Rows, Array]:
+    """Make a row for each open sequence, cutoff and horizon. Return each row's horizon too."""
+    store = log.store
+    heads, tails = store.offsets[:-1], store.offsets[1:]
+    begins = store.starts if log.start is None else log.start
+    low = np.searchsorted(store.cutoffs, begins)
+    high = np.where(
+        store.finished,
+        np.searchsorted(store.cutoffs, store.ends, side="left"),
+        np.searchsorted(store.cutoffs, store.ends, side="right"),
+    )
+    counts = np.maximum(high - low, 0) * ((tails > heads) | (log.start is not None))
+    sequence = np.repeat(np.arange(len(counts)), counts * len(horizons))
+    cutoff = np.repeat(store.cutoffs[run_ranges(low, counts)], len(horizons))
+    horizon = np.resize(horizons, len(cutoff))
+    steps = horizon * store.clock.ticks_per_unit
+    until = cutoff + (steps if cutoff.dtype.kind == "f" else (steps * (1 + 1e-15)).astype(np.int64))
+    stop, outcome = (
+        search_runs(store.times, heads[sequence], tails[sequence], ticks, side="right")
+        for ticks in (cutoff, until)
+    )
+    return Rows.build(store, sequence, stop, cutoff, outcome, until), horizon
+
+
 def live_rows(log: Log) -> Rows:
     """Make a row for each open sequence, at the log's end or else at its last record."""
     store = log.store
@@ -90,6 +114,6 @@ def live_rows(log: Log) -> Rows:
         cutoff = store.times[tails - 1]
         cutoff = cutoff if log.start is None else np.maximum(cutoff, log.start)
     begun = (tails > heads) | (log.start is not None and log.start <= cutoff)
-    sequence = np.flatnonzero(begun & ~log.finished)
+    sequence = np.flatnonzero(begun & ~store.finished)
     outcome = np.full(len(sequence), UNKNOWN)
     return Rows.build(store, sequence, tails[sequence], cutoff[sequence], outcome, cutoff[sequence])

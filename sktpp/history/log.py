@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,15 +36,20 @@ class Log:
         The static columns, in the store's order.
     start, end : ndarray of shape (n_sequences,), or None
         Ticks between which each sequence was watched.
-    finished : ndarray of shape (n_sequences,)
-        Whether the sequence's last record is of a terminal type.
+    placeholders : Index or None
+        Labels of the records without a time, which stand for empty sequences.
     """
 
     store: Store
     static: dict[Hashable, pd.Series]
     start: Array | None
     end: Array | None
-    finished: Array
+    placeholders: pd.Index | None
+
+    def check_placeholders(self) -> None:
+        """Refuse empty sequences unless it is known when they were watched."""
+        if self.placeholders is not None and (self.start is None or self.end is None):
+            raise _missing_time(self.store.schema, self.placeholders)
 
     def static_at(self, latest: Array) -> dict[Hashable, Any]:
         """Return each static column as last known at these records; -1 knows nothing."""
@@ -92,14 +97,17 @@ def read_log(
         clock = clock if bound is None else clock.holding(bound, name)
 
     order: Array | slice = slice(None)
+    placeholders = None
     if timeless is not None and timeless.any():
-        _check_timeless(records, schema, timeless, codes, allowed=len(bounds) == 2)
-        order = np.flatnonzero(~timeless)
+        _check_timeless(records, schema, timeless, codes)
+        placeholders, order = records.index[timeless], np.flatnonzero(~timeless)
         times, codes = times[order], codes[order]
     ticks = clock.to_ticks(times)
     limits = {name: _bound_ticks(bound, clock, len(ids)) for name, bound in bounds.items()}
     first, last = limits.get("start"), limits.get(end_name)
+    goes_on = np.zeros(len(ids), bool)
     if last is not None and len(ticks) and ticks.max() > last.min():
+        goes_on[codes[ticks > last[codes]]] = True
         order, codes, ticks = _pick(np.flatnonzero(ticks <= last[codes]), order, codes, ticks)
     if not _is_sorted(codes, ticks):
         order, codes, ticks = _pick(_sort(codes, ticks), order, codes, ticks)
@@ -121,10 +129,14 @@ def read_log(
         offsets=offsets,
         ids=ids,
         starts=starts if first is None else np.minimum(starts, first),
+        ends=take_or(ticks, np.where(heads < 0, -1, offsets[1:] - 1), starts),
+        finished=(heads >= 0) & ~goes_on,
         vocabulary=vocabulary,
         cutoffs=ticks[:0].copy() if grid is None else np.unique(clock.to_ticks(grid)),
     )
-    finished = _find_finished(store)
+    finished = store.finished if schema.terminal is True else _find_finished(store, schema.terminal)
+    ends = store.ends if last is None else np.where(finished, store.ends, last)
+    store = replace(store, ends=ends, finished=finished)
     for name, bound in bounds.items():
         if bound.hasnans and (unset := bound.isna() & (~finished | (name == "start"))).any():
             raise ValueError(
@@ -132,7 +144,7 @@ def read_log(
                 "only a finished sequence can do without its end."
             )
     columns = {name: get_column(records, name, "static").iloc[order] for name in static}
-    return Log(store, columns, first, last, finished)
+    return Log(store, columns, first, last, placeholders)
 
 
 def _check_frame(records: Any) -> None:
@@ -212,24 +224,23 @@ def _bound_ticks(bound: pd.Index, clock: Clock, n_sequences: int) -> Array:
     return ticks
 
 
-def _check_timeless(
-    records: pd.DataFrame, schema: Schema, timeless: Array, codes: Array, allowed: bool
-) -> None:
+def _check_timeless(records: pd.DataFrame, schema: Schema, timeless: Array, codes: Array) -> None:
     """Accept a record without a time only as the placeholder of an empty sequence."""
-    wrong = timeless
-    if allowed:
-        contents = [(schema.event, "event")] if schema.event is not None else []
-        contents += [(name, "values") for name in schema.values]
-        empty = np.bincount(codes)[codes] == 1
-        for name, role in contents:
-            empty &= get_column(records, name, role).isna().to_numpy()
-        wrong = timeless & ~empty
-    if wrong.any():
-        raise ValueError(
-            f"Column {schema.time!r} has a missing time in rows {preview(records.index[wrong])}. "
-            "Fill it in or drop those rows. For a sequence in which nothing happened, keep one "
-            "record with no time, type or values, and pass both start and end (or as_of)."
-        )
+    contents = [(schema.event, "event")] if schema.event is not None else []
+    contents += [(name, "values") for name in schema.values]
+    empty = np.bincount(codes)[codes] == 1
+    for name, role in contents:
+        empty &= get_column(records, name, role).isna().to_numpy()
+    if np.any(timeless & ~empty):
+        raise _missing_time(schema, records.index[timeless & ~empty])
+
+
+def _missing_time(schema: Schema, labels: pd.Index) -> ValueError:
+    return ValueError(
+        f"Column {schema.time!r} has a missing time in rows {preview(labels)}. "
+        "Fill it in or drop those rows. For a sequence in which nothing happened, keep one "
+        "record with no time, type or values, and pass both start and end (or as_of)."
+    )
 
 
 def _pick(
@@ -254,9 +265,9 @@ def _sort(codes: Array, ticks: Array) -> Array:
     return by_time[keys]
 
 
-def _find_finished(store: Store) -> Array:
+def _find_finished(store: Store, terminal: tuple[Hashable, ...]) -> Array:
     """Return which sequences end in a terminal record, and refuse records that follow one."""
-    terminal, ends = store.schema.terminal, store.offsets[1:]
+    ends = store.offsets[1:]
     finished = np.zeros(len(store.ids), bool)
     if not terminal:
         return finished

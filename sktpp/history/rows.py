@@ -33,9 +33,10 @@ class Rows:
     cutoff : ndarray
         Tick of the moment of prediction.
     outcome : ndarray of int32
-        Position of the record to predict, `CENSORED` or `UNKNOWN`.
+        Position of the record to predict, `CENSORED` or `UNKNOWN`. In a count table, the
+        position after the window's last record.
     until : ndarray
-        Tick of the outcome or of the censoring.
+        Tick of the outcome, of the censoring, or of the window's end.
     ignored : ndarray of bool
         Rows to which `fit` gives no weight.
     """

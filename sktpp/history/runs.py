@@ -27,15 +27,15 @@ def run_ranges(starts: Array | int, lengths: Array, dtype: DTypeLike = np.int64)
     return ranges
 
 
-def search_runs(values: Array, low: Array, high: Array, targets: Array) -> Array:
+def search_runs(values: Array, low: Array, high: Array, targets: Array, side: str = "left") -> Array:
     """Find the first position in each sorted ``values[low:high]`` at or above its target.
 
-    Returns `high` where there is none.
+    With ``side="right"``, the first above it. Returns `high` where there is none.
     """
-    position = low.astype(np.int64)
+    position, precedes = low.astype(np.int64), np.less if side == "left" else np.less_equal
     for power in reversed(range(int((high - low).max(initial=0)).bit_length())):
         probe = position + (1 << power)
-        below = (probe <= high) & (values.take(probe - 1, mode="clip") < targets)
+        below = (probe <= high) & precedes(values.take(probe - 1, mode="clip"), targets)
         position[below] = probe[below]
     return position
 

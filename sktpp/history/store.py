@@ -14,7 +14,7 @@ from sktpp.history.clock import Clock
 from sktpp.history.columns import take_labels
 from sktpp.history.runs import Array, run_offsets
 
-Target = Literal["event", "gap", "values"]
+Target = Literal["event", "gap", "remaining", "count", "values"]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Schema:
     event: Hashable | None
     values: tuple[Hashable, ...]
     target: Target
-    terminal: tuple[Hashable, ...]
+    terminal: tuple[Hashable, ...] | Literal[True]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +53,10 @@ class Store:
         The user's sequence ids.
     starts : ndarray of shape (n_sequences,)
         Tick at which watching began, or of the first record if that is earlier.
+    ends : ndarray of shape (n_sequences,)
+        Tick at which the sequence finished, or else watching stopped.
+    finished : ndarray of shape (n_sequences,)
+        Whether the last record finished the sequence.
     vocabulary : Index
         Event types; a CategoricalIndex where the user's column is categorical.
     cutoffs : ndarray
@@ -70,6 +74,8 @@ class Store:
     offsets: Array
     ids: pd.Index
     starts: Array
+    ends: Array
+    finished: Array
     vocabulary: pd.Index
     cutoffs: Array
 
@@ -98,11 +104,11 @@ class Store:
         """Return the same records on an equal or finer clock."""
         if clock == self.clock:
             return self
-        times, starts, cutoffs = (
+        times, starts, ends, cutoffs = (
             clock.to_ticks(self.clock.to_times(ticks))
-            for ticks in (self.times, self.starts, self.cutoffs)
+            for ticks in (self.times, self.starts, self.ends, self.cutoffs)
         )
-        return replace(self, clock=clock, times=times, starts=starts, cutoffs=cutoffs)
+        return replace(self, clock=clock, times=times, starts=starts, ends=ends, cutoffs=cutoffs)
 
     def with_values(self, names: tuple[Hashable, ...]) -> Store:
         """Return the same records with their values in the order that a fitted model knows."""
@@ -140,6 +146,7 @@ def concat_stores(stores: Sequence[Store]) -> Store:
         for what, ours, theirs in (
             ("target", head.schema.target, other.schema.target),
             ("values", head.schema.values, other.schema.values),
+            ("terminal", head.schema.terminal, other.schema.terminal),
             ("unit", head.clock.unit, other.clock.unit),
         ):
             if ours != theirs:
@@ -147,8 +154,8 @@ def concat_stores(stores: Sequence[Store]) -> Store:
                     f"Tables with {what}={ours!r} and {what}={theirs!r} cannot be joined. "
                     f"Build both with the same {what}."
                 )
-        clock = clock.holding(other.clock.to_times(other.times), "A joined table's time")
-        clock = clock.holding(other.clock.to_times(other.starts), "A joined table's start")
+        for ticks in (other.times, other.starts, other.ends, other.cutoffs):
+            clock = clock.holding(other.clock.to_times(ticks), "A joined table's time")
     if not others:
         return head
     stores = [store.on(clock) for store in stores]
@@ -172,6 +179,8 @@ def concat_stores(stores: Sequence[Store]) -> Store:
         offsets=run_offsets(np.concatenate([np.diff(store.offsets) for store in stores])),
         ids=head.ids.append([other.ids for other in others]),
         starts=joined("starts"),
+        ends=joined("ends"),
+        finished=joined("finished"),
         vocabulary=vocabulary,
         cutoffs=reduce(np.intersect1d, (store.cutoffs for store in stores)),
     )

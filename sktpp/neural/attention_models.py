@@ -66,6 +66,10 @@ class BaseAttentionProcess(BaseNeuralProcess):
         self.random_state = random_state
         self.verbose = verbose
 
+    def _paths_at_once(self) -> int:
+        keys_and_values = 2 * self.n_layers * self.hidden_size * self.max_history
+        return max(1, min(super()._paths_at_once(), 2**26 // keys_and_values))
+
     def _build_encoder(self) -> Encoder:
         return AttentionEncoder(
             self.hidden_size, self.n_layers, self.n_heads, self.dropout, self.max_history

@@ -93,11 +93,22 @@ class NumpyHazard(Hazard):
         return self._call("smooth_for", times) * self.scale
 
     def moments(self, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
-        if not self.inner.has_moments:
+        if not self.inner.is_closed_form:
             return super().moments(elapsed, scale, n_classes)
         inside = to_tensor(elapsed / self.scale, self.device)
         mean, chances = self.inner.moments(inside, scale / self.scale, n_classes)
         return mean.cpu().numpy() * self.scale, chances.cpu().numpy()
+
+    def draw(
+        self, owners: Array, start: Array, width: Array, uniforms: Array, scale: float
+    ) -> tuple[Array, Array, Array]:
+        if not self.inner.is_closed_form:
+            return super().draw(owners, start, width, uniforms, scale)
+        given = (owners, start / self.scale, width / self.scale, uniforms)
+        owners, start, width, uniforms = (to_tensor(each, self.device) for each in given)
+        found = self.inner.draw(owners, start, width, uniforms, scale / self.scale)
+        happens, times, chances = (each.cpu().numpy() for each in found)
+        return happens, times * self.scale, chances
 
     def log_likelihood(self, spans: Spans) -> Array:
         inside = spans.divided_by(self.scale).map(lambda each: to_tensor(each, self.device))

@@ -6,7 +6,7 @@ import math
 
 import torch
 from torch import Tensor
-from torch.special import log_ndtr
+from torch.special import log_ndtr, ndtri
 
 from sktpp.base import Hazard
 from sktpp.base.ticks import Spans
@@ -24,7 +24,7 @@ class MixtureHazard(Hazard):
 
     xp = torch
     per_row = ("log_weights", "log_never", "means", "spreads", "preferences", "norms")
-    has_moments = True
+    is_closed_form = True
 
     def __init__(
         self,
@@ -96,6 +96,23 @@ class MixtureHazard(Hazard):
         means = (self.means + self.spreads**2 / 2 + log_ndtr(self.spreads - scores) - tails).exp()
         chances = self._by_class(shares[:, None])[:, 0, :n_classes]
         return ((shares * means).sum(-1) - elapsed).clamp(min=0), chances
+
+    def draw(
+        self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        # One number picks the component, and what is left of it the place within the window.
+        tails = torch.erfc(self._scores(torch.stack([start, start + width], 1)) / math.sqrt(2)) / 2
+        weights = self.log_weights.exp()
+        alive = (weights * tails[:, 0]).sum(-1) + self.log_never.exp()
+        reached = (weights * (tails[:, 0] - tails[:, 1])).cumsum(-1)
+        targets = uniforms * alive[owners]
+        happens = targets < reached[owners, -1]
+        owners, targets = owners[happens], targets[happens]
+        picked = owners, (reached[owners] <= targets[:, None]).sum(-1)
+        tail = tails[:, 1][picked] + (reached[picked] - targets) / weights[picked]
+        times = (self.means[picked] - self.spreads[picked] * ndtri(tail.clamp(max=1 - 1e-16))).exp()
+        times = times.clamp(start[owners], (start + width)[owners])
+        return happens, times, self.preferences[owners] * self.affinities[picked[1]]
 
     def log_likelihood(self, spans: Spans) -> Tensor:
         low, classes = spans.low[:, None], spans.classes

@@ -14,6 +14,7 @@ from sktpp.base import BasePointProcess, Hazard
 from sktpp.base.estimator import Table
 from sktpp.base.ticks import Spans, event_gaps, find_resolution
 from sktpp.history.runs import Array
+from sktpp.neural.continuation import NeuralState, recall
 from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores
 from sktpp.neural.inference import NumpyHazard, row_states
@@ -112,3 +113,21 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
         for positions, network, states, last, covariates in self._states(table):
             hazard = network.hazard(network.summarise(states), last, covariates, torch.float64)
             yield positions, NumpyHazard(hazard, self.tokenizer_.scale, states.device)
+
+    @torch.no_grad()
+    def _start(self, table: Table) -> NeuralState:
+        (network, device), rows = self._placed_module(), table.rows
+        tokens, openings, lasts = self._tokenize(table, device)
+        states, *memory = recall(network, tokens, openings, lasts)
+        return NeuralState(
+            network=network,
+            tokenizer=self.tokenizer_,
+            clock=rows.store.clock,
+            last=tokens.at(to_tensor(lasts, device)),
+            states=states,
+            memory=tuple(memory),
+            covariates=to_tensor(table.covariates, device, torch.float32),
+            places=lasts - openings,
+            origins=rows.origin,
+            waits=np.zeros(len(rows)),
+        )

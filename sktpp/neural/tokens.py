@@ -12,7 +12,6 @@ from torch import Tensor
 from sktpp.base.calendar import require_dates, waves, weekdays
 from sktpp.base.classes import Vocabulary
 from sktpp.base.compiled import compiled
-from sktpp.history.clock import Clock
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges
 from sktpp.training.batches import to_tensor
@@ -142,11 +141,14 @@ class Tokenizer:
         earlier = store.times[np.maximum(records - 1, heads)]
         gaps[places] = store.clock.between(earlier, times) / self.scale
         ages[places] = store.clock.between(store.times[heads], times) / self.scale
+        if self.calendar:
+            require_dates(store.clock)
+        days = store.clock.wall_days(times) if self.calendar else None
         features = np.zeros((firsts[-1], self.n_features), np.float32)
         features[places] = self.describe(
-            gaps[places], ages[places], records - heads, store.values[records], store.clock, times
+            gaps[places], ages[places], records - heads, store.values[records], days
         )
-        counts = self.count(types, gaps, firsts, np.zeros((1, *self.counts_shape)))
+        counts = self.count(types, gaps, firsts, np.zeros((1, *self.counts_shape), np.float32))
         openings = firsts[np.searchsorted(sequences, rows.sequence)]
         tokens = Tokens(*(to_tensor(each, device) for each in (types, ages, features, counts)))
         return tokens, openings, openings + rows.stop - rows.first
@@ -161,9 +163,9 @@ class Tokenizer:
         return counts
 
     def describe(
-        self, gaps: Array, ages: Array, positions: Array, marks: Array, clock: Clock, ticks: Array
+        self, gaps: Array, ages: Array, positions: Array, marks: Array, days: Array | None
     ) -> Array:
-        """Return the features of records, given how many came before each."""
+        """Return the features of records, given how many came before each and any wall days."""
         logs = (np.log(gaps + self.shortest) - self.gap_centre) / self.gap_spread
         columns = [
             np.where(positions > 0, logs.clip(-6, 6), 0),
@@ -174,8 +176,6 @@ class Tokenizer:
             *np.nan_to_num(np.arcsinh((marks - self.mark_centres) / self.mark_spreads)).T,
             *np.isnan(marks).T,
         ]
-        if self.calendar:
-            require_dates(clock)
-            days = clock.wall_days(ticks)
+        if days is not None:
             columns += [weekdays(days) >= 5, *waves(days, (1 / 2, 1, 7 / 2, 7)).T]
         return np.stack(columns, axis=1, dtype=np.float32)

@@ -155,12 +155,12 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         at_least(2).check("n_samples", n_samples)
         table, waits = self._read_waits(X, waits)
         table, places = table.sorted()
-        shape = (2, len(places), len(waits), len(self.classes_))
+        shape = (2, *waits.shape, len(self.classes_))
         check_size("The band", shape, "Ask for fewer rows at a time.")
         # All rows share the draws, so that none depends on which others come with it.
         draws = make_rng(random_state).standard_normal((n_samples, self._n_features_out))
         sums, rows = np.zeros(shape), table.rows
-        times = rows.store.clock.between(rows.origin, rows.cutoff)[:, None] + waits
+        times = rows.store.clock.between(rows.origin, rows.cutoff)[:, None] + waits[places]
         for positions, network, states, last, covariates in self._states(table):
             mean, log_std = network.latent.posterior(states)
             for draw in to_tensor(draws, states.device, torch.float32):

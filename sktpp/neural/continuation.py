@@ -1,0 +1,126 @@
+"""A network's memory of some histories, carried forward one simulated event at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sktpp.base import Hazard
+from sktpp.base.simulation import State
+from sktpp.history.clock import Clock
+from sktpp.history.runs import Array, run_ranges
+from sktpp.neural.encoders import Memory
+from sktpp.neural.inference import NumpyHazard
+from sktpp.neural.network import Network
+from sktpp.neural.tokens import Tokenizer, Tokens
+from sktpp.training.batches import to_tensor
+
+_PIECE = 256
+
+
+def _join(parts: list[tuple[Array, Memory]]) -> Memory:
+    """Put numbered bundles of tensors in order. Attention's memories are padded on the left."""
+    order = torch.from_numpy(np.argsort(np.concatenate([numbers for numbers, _ in parts])))
+    joined = []
+    for tensors in zip(*(bundle for _, bundle in parts), strict=True):
+        if tensors[0].ndim > 1:
+            width = max(each.shape[1] for each in tensors)
+            untouched = (0, 0) * (tensors[0].ndim - 2)
+            tensors = tuple(F.pad(each, (*untouched, width - each.shape[1], 0)) for each in tensors)
+        joined.append(torch.cat(tensors)[order])
+    return tuple(joined)
+
+
+def _read_on(
+    network: Network, tokens: Tokens, starts: Array, lasts: Array, memory: Memory | None
+) -> Memory:
+    """Encode from `starts` to `lasts`, and return the last states followed by the memory."""
+    numbers, done, device = np.arange(len(starts)), [], tokens.types.device
+    while len(numbers):
+        lengths = np.minimum(lasts - starts + 1, _PIECE)
+        index = np.minimum(starts[:, None] + np.arange(lengths.max()), lasts[:, None])
+        widths = to_tensor(lengths, device)
+        states, memory = network.encode(tokens.at(to_tensor(index, device)), memory, widths)
+        bundle = (states[torch.arange(len(widths)), widths - 1], *(memory or ()))
+        going = starts + lengths <= lasts
+        done.append((numbers[~going], tuple(each[torch.from_numpy(~going)] for each in bundle)))
+        memory = tuple(each[torch.from_numpy(going)] for each in bundle[1:])
+        numbers, starts, lasts = numbers[going], (starts + lengths)[going], lasts[going]
+    return _join(done)
+
+
+def recall(network: Network, tokens: Tokens, openings: Array, lasts: Array) -> Memory:
+    """Return the state and the memory of sorted rows. Each goes on from the one before it."""
+    lasts, firsts, rows = np.unique(lasts, return_index=True, return_inverse=True)
+    starts = np.maximum(openings[firsts], lasts - network.encoder.reach).astype(np.int64)
+    is_fresh = np.append(True, starts[1:] > lasts[:-1])
+    heads = np.flatnonzero(is_fresh)
+    ranks = run_ranges(0, np.diff(heads, append=len(lasts)))
+    rounds = [(heads, _read_on(network, tokens, starts[heads], lasts[heads], None))]
+    for rank in range(1, ranks.max() + 1):
+        members, (earlier, bundle) = np.flatnonzero(ranks == rank), rounds[-1]
+        places = torch.from_numpy(np.searchsorted(earlier, members - 1))
+        memory = tuple(each[places] for each in bundle[1:])
+        rounds.append((members, _read_on(network, tokens, lasts[members - 1] + 1, lasts[members], memory)))
+    return tuple(each[torch.from_numpy(rows)] for each in _join(rounds))
+
+
+@dataclass(frozen=True)
+class NeuralState(State):
+    """Each history's last token, state and memory, its number of records, and its time.
+
+    That time is `waits` after the tick `origins`.
+    """
+
+    network: Network
+    tokenizer: Tokenizer
+    clock: Clock
+    last: Tokens
+    states: Tensor
+    memory: Memory
+    covariates: Tensor
+    places: Array
+    origins: Array
+    waits: Array
+
+    @torch.no_grad()
+    def hazard(self) -> Hazard:
+        summary = self.network.summarise(self.states)
+        hazard = self.network.hazard(summary, self.last, self.covariates, torch.float64)
+        return NumpyHazard(hazard, self.tokenizer.scale, self.states.device)
+
+    @torch.no_grad()
+    def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> NeuralState:
+        device, tokenizer = self.states.device, self.tokenizer
+        chosen = to_tensor(which, device)
+        places, origins, waits = self.places[which], self.origins[which], self.waits[which] + gaps
+        gaps = gaps / tokenizer.scale * (places > 0)
+        ages = self.last.ages[chosen].cpu().numpy() + gaps
+        days = self.clock.wall_days_after(origins, waits) if tokenizer.calendar else None
+        counts = self.last.counts[chosen].cpu().numpy()
+        parts = (
+            types,
+            ages,
+            tokenizer.describe(gaps, ages, places, marks, days),
+            tokenizer.count(types, gaps, np.arange(len(which) + 1), counts),
+        )
+        last = Tokens(*(to_tensor(each, device) for each in parts))
+        states, memory = self.network.encode(
+            Tokens(*(each[:, None] for each in last)),
+            tuple(each.index_select(0, chosen) for each in self.memory),
+            torch.ones_like(chosen),
+        )
+        return replace(
+            self,
+            last=last,
+            states=states[:, 0],
+            memory=memory or (),
+            covariates=self.covariates[chosen],
+            places=places + 1,
+            origins=origins,
+            waits=waits,
+        )
