@@ -154,7 +154,9 @@ def coverage(model: Any, X: pd.DataFrame, y: Any = None, *, level: float = 0.8) 
     PROBABILITY.check("level", level)
     levels = [round((1 - level) / 2, 12), round((1 + level) / 2, 12)]
     truth, weights, predicted = _quantiles(model, X, y, levels)
-    return float(np.average((predicted[:, 0] <= truth) & (truth <= predicted[:, 1]), weights=weights))
+    return float(
+        np.average((predicted[:, 0] <= truth) & (truth <= predicted[:, 1]), weights=weights)
+    )
 
 
 def _count_errors(model: Any, X: pd.DataFrame, event: Any) -> Array:

@@ -178,7 +178,8 @@ class Vocabulary:
 
     def type_codes(self, store: Store) -> Array:
         """Map a store's vocabulary to positions in `types`; an unknown type comes after them."""
-        codes = self.types.get_indexer(_plain(store.vocabulary))
+        known = _plain(store.vocabulary)
+        codes = np.arange(len(known)) if self.types.equals(known) else self.types.get_indexer(known)
         return np.where(codes < 0, len(self.types), codes).astype(np.int32)
 
     def last_types(self, rows: Rows) -> Array:
@@ -238,7 +239,10 @@ def _find_classes(store: Store, outcomes: Array, y: pd.Series | None) -> tuple[p
             present = np.zeros(len(labels) + 1, bool)
             present[outcomes] = True
             if not present[:-1].all():
-                labels, codes = labels[present[:-1]], take_or(present.cumsum(dtype=np.int32) - 1, codes, NO_EVENT)
+                labels, codes = (
+                    labels[present[:-1]],
+                    take_or(present.cumsum(dtype=np.int32) - 1, codes, NO_EVENT),
+                )
     elif isinstance(y.dtype, pd.CategoricalDtype):
         labels, codes = y.cat.categories, y.cat.codes.to_numpy(np.int32)
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -56,9 +57,10 @@ class Hazard(ABC):
         """Return the integral of `total`."""
         return self.integrals(start, width).sum(-1)
 
-    def mix(self, times: Tensor, weights: Tensor) -> Tensor:
-        """Return the weighted sum of `rates` over times, of shape ``(n_rows, n_classes)``."""
-        return (weights[:, None, :] @ self.rates(times))[:, 0]
+    def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Return `total`, and a function that sums each class's rates over times with weights."""
+        rates = self.rates(times)
+        return rates.sum(-1), lambda weights: (weights[:, None, :] @ rates)[:, 0]
 
     def smooth_for(self, times: Tensor) -> Tensor:
         """Return how far past `times`, one per row, quadrature can step and miss no spike."""
@@ -113,5 +115,5 @@ class Hazard(ABC):
         """Return the log of each row's chance for its class, or for any if that is unseen."""
         xp, classes = self.xp, spans.classes
         own = chances[xp.arange(len(classes), device=classes.device), classes.clip(0)]
-        chance = xp.where(classes >= 0, own, chances.sum(-1)) + xp.finfo(own.dtype).tiny ** 0.9
+        chance = xp.where(classes >= 0, own, chances.sum(-1)) + xp.finfo(own.dtype).tiny ** 0.5
         return xp.log(chance.clip(self.min_rate))

@@ -21,7 +21,7 @@ from sktpp.history.table import read_rows
 from sktpp.history.targets import count_events
 from sktpp.parameters import NONE, PROBABILITY, Seed, make_rng
 
-_CHUNK = 2**19
+_CHUNK = 2**20
 """How many rates are held at once."""
 
 
@@ -77,7 +77,9 @@ class NextEventProcess(TableModel, ABC):
         table, owners = table.as_waits()
         rows, weights = table.rows, weights[owners]
         vocabulary, classes = Vocabulary.learn(rows, labels, weights)
-        watched = float(np.einsum("r,r", weights, rows.store.clock.between(rows.cutoff, rows.until)))
+        watched = float(
+            np.einsum("r,r", weights, rows.store.clock.between(rows.cutoff, rows.until))
+        )
         if watched == 0:
             raise ValueError(
                 f"No time passes in the training rows: column {rows.store.schema.time!r} never "
@@ -179,7 +181,10 @@ class NextEventProcess(TableModel, ABC):
 
     def _rescaled_gaps(self, X: pd.DataFrame, random_state: Seed) -> Array:
         table, _, spans = self._read_spans(X, None, None, is_typed=False)
-        starts, widths = np.column_stack([spans.begin, spans.low]), np.column_stack([spans.silence, spans.width])
+        starts, widths = (
+            np.column_stack([spans.begin, spans.low]),
+            np.column_stack([spans.silence, spans.width]),
+        )
         parts = np.empty(starts.shape)
         for positions, hazard, _ in self._chunks(table, 2):
             parts[positions] = hazard.integral(starts[positions], widths[positions])
@@ -252,7 +257,8 @@ class NextEventProcess(TableModel, ABC):
         for positions, hazard in self._hazards(table):
             for start in range(0, len(positions), size):
                 part = places[positions[start : start + size]]
-                yield part, hazard[start : start + size], elapsed[part]
+                piece = hazard if len(positions) <= size else hazard[start : start + size]
+                yield part, piece, elapsed[part]
 
 
 def _allocate(method: str, *shape: int) -> Array:

@@ -76,7 +76,16 @@ class BasePointProcess(NextEventProcess):
         table, horizon = self._read_horizon(X, horizon)
         check_size("The continuations", (len(X), n_samples, 8), "Ask for fewer rows or samples.")
         n_marks = len(self.value_names_)
-        parts, size = [Events(*(np.zeros(0, kind) for kind in "ldl"), np.zeros((0, n_marks)), np.zeros(0, bool))], 0
+        parts, size = (
+            [
+                Events(
+                    *(np.zeros(0, kind) for kind in "ldl"),
+                    np.zeros((0, n_marks)),
+                    np.zeros(0, bool),
+                )
+            ],
+            0,
+        )
         for rows, events in self._simulate(X, table, horizon, n_samples, random_state, max_events):
             owners, samples = np.divmod(events.paths, n_samples)
             parts.append(events._replace(paths=rows[owners] * n_samples + samples))
@@ -95,7 +104,9 @@ class BasePointProcess(NextEventProcess):
             schema.time: clock.after(cutoffs, take_or(events.waits, picks, np.nan)),
         }
         if schema.event is not None:
-            columns[schema.event] = take_labels(self.vocabulary_.types, take_or(events.classes, picks, -1))
+            columns[schema.event] = take_labels(
+                self.vocabulary_.types, take_or(events.classes, picks, -1)
+            )
         columns.update(zip(self.value_names_, take_or(events.marks, picks, np.nan).T, strict=True))
         for name, column in [
             ("row", X.index.to_flat_index()[rows]),
@@ -145,7 +156,9 @@ class BasePointProcess(NextEventProcess):
                 if quantiles is None:
                     result[rows, 0] = counts.mean(axis=1)
                 else:
-                    result[rows] = np.quantile(counts, quantiles, 1, method="inverted_cdf").swapaxes(0, 1)
+                    result[rows] = np.quantile(
+                        counts, quantiles, 1, method="inverted_cdf"
+                    ).swapaxes(0, 1)
         if quantiles is not None:
             names = pd.MultiIndex.from_product([quantiles, names], names=["quantile", None])
         return pd.DataFrame(result.reshape(len(X), len(names)), X.index, names)
@@ -200,11 +213,17 @@ class BasePointProcess(NextEventProcess):
                 "terminal=[<types>] or terminal=True."
             )
         result = np.empty((len(X), np.size(quantile)))
-        for rows, events in self._simulate(X, table, horizon, n_samples, random_state, max_events, True):
+        for rows, events in self._simulate(
+            X, table, horizon, n_samples, random_state, max_events, True
+        ):
             owners = events.paths[events.finishes] // n_samples
             groups = pd.Series(events.waits[events.finishes]).groupby(owners)
-            found = [groups.mean()] if quantile is None else map(groups.quantile, np.ravel(quantile))
-            result[rows] = np.transpose([each.reindex(range(len(rows)), fill_value=np.inf) for each in found])
+            found = (
+                [groups.mean()] if quantile is None else map(groups.quantile, np.ravel(quantile))
+            )
+            result[rows] = np.transpose(
+                [each.reindex(range(len(rows)), fill_value=np.inf) for each in found]
+            )
         return (result if np.ndim(quantile) else result[:, 0]) / table.factor
 
     def _read_horizon(self, X: pd.DataFrame, horizon: Any) -> tuple[Table, Array]:
@@ -240,7 +259,9 @@ class BasePointProcess(NextEventProcess):
         n_classes, store = len(self.classes_), table.rows.store
         seed = make_rng(random_state).integers(2**63, dtype=np.uint64)
         names = pd.util.hash_array(store.ids.astype(str).to_numpy(object)) ^ seed
-        marks = np.zeros((n_classes, 0, 1)) if self.mark_quantiles_ is None else self.mark_quantiles_
+        marks = (
+            np.zeros((n_classes, 0, 1)) if self.mark_quantiles_ is None else self.mark_quantiles_
+        )
         size = self._paths_at_once()
 
         for first in range(0, len(places), max(1, size // n_samples)):
@@ -278,7 +299,9 @@ class BasePointProcess(NextEventProcess):
             )
             state = self._start(table[chunk])
             found = [
-                simulator.run(state, paths[part], (samples[part], n_samples) if is_stratified else None)
+                simulator.run(
+                    state, paths[part], (samples[part], n_samples) if is_stratified else None
+                )
                 for part in (slice(start, start + size) for start in range(0, len(ids), size))
             ]
             yield positions, Events(*map(np.concatenate, zip(*found, strict=True)))

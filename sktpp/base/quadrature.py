@@ -21,9 +21,11 @@ _NODES, _WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
 _TO_LEGENDRE = np.linalg.inv(legendre.legvander(_ROOTS, _ORDER - 1))
 # Values at the nodes times this matrix give their integrals from the panel's start to each node.
 _TO_INTEGRALS = legendre.legval(_ROOTS, legendre.legint(_TO_LEGENDRE, lbnd=-1)) / 2
-_TOLERANCE = 1e-4
+# One product then gives those, the whole integral, and the two highest coefficients.
+_SUMS = np.column_stack([_TO_INTEGRALS, _WEIGHTS, _TO_LEGENDRE[-2:].T])
+_TOLERANCE = 2e-2
 _MOST_PER_PANEL = 9.0
-_ENOUGH = 22.0
+_ENOUGH = 16.0
 
 
 def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
@@ -42,38 +44,40 @@ def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tup
     """
     n_rows, forever = len(elapsed), FOREVER * scale
     mass, moment, chances = np.zeros(n_rows), np.zeros(n_rows), np.zeros((n_rows, n_classes))
-    limit = hazard.integral(elapsed[:, None], np.full((n_rows, 1), forever))[:, 0]
-    active = np.flatnonzero(limit > 1e-280)
-    hazard, start, limit = hazard[active], elapsed[active], limit[active]
-    wait, spent = np.zeros(len(active)), np.zeros(len(active))
-    step = 4 / (hazard.total(start[:, None] + 1e-9 * scale)[:, 0] + 0.1 / scale)
+    active, start, wait, spent = np.arange(n_rows), elapsed, np.zeros(n_rows), np.zeros(n_rows)
+    step = 6 / (hazard.total(start[:, None] + 1e-9 * scale)[:, 0] + 0.1 / scale)
 
     while len(active):
         step = np.minimum(step, hazard.smooth_for(start + wait))
         waits = wait[:, None] + step[:, None] * _NODES
-        times = start[:, None] + waits
-        rates = hazard.total(times)
-        gain = step * (rates @ _WEIGHTS)
-        roughness = step * abs(rates @ _TO_LEGENDRE[-2:].T).sum(axis=1)
-        allowed = _TOLERANCE * np.minimum(limit, 1) * np.exp(spent / 2)
-        excess = np.maximum((roughness / allowed) ** 0.2, gain / (_MOST_PER_PANEL + spent))
+        rates, mix = hazard.panel(start[:, None] + waits)
+        sums = step[:, None] * np.einsum("rn,nm->rm", rates, _SUMS)
+        gain, roughness = sums[:, -3], abs(sums[:, -2]) + abs(sums[:, -1])
+        allowed = _TOLERANCE * np.minimum(spent + gain + 1e-280, 1) * np.exp(spent / 2)
+        excess = np.maximum((roughness / allowed) ** 0.2, gain / (_MOST_PER_PANEL + 4 * spent))
         accepted = ~(excess > 1) | (step < 1e-12 * (start + wait))
 
-        inside = np.maximum(spent[:, None] + step[:, None] * (rates @ _TO_INTEGRALS), 0)
+        inside = np.maximum(spent[:, None] + sums[:, :_ORDER], 0)
         weights = (step * accepted)[:, None] * _WEIGHTS * np.exp(-inside)
         density = weights * rates
-        mass[active] += density.sum(axis=1)
+        mass[active] += np.einsum("rn->r", density)
         moment[active] += np.einsum("rn,rn->r", density, waits)
         if n_classes:
-            chances[active] += hazard.mix(times, weights)
+            chances[active] += mix(weights)
         wait, spent = wait + step * accepted, spent + gain * accepted
-        step = step * np.clip(0.8 / (excess + 1e-9), 0.1, 6)
+        step = step * np.minimum(np.maximum(0.8 / (excess + 1e-9), 0.1), 8)
 
-        going = (spent < np.minimum(_ENOUGH, limit * (1 - 1e-8))) & (wait < forever)
+        going = (spent < _ENOUGH) & (wait < forever) & (mass[active] >= 0)
+        fading = np.flatnonzero(going & accepted & (rates[:, -1] * wait <= 1e-5 * spent))
+        if len(fading):
+            rest = np.full((len(fading), 1), forever)
+            rest = hazard[fading].integral((start + wait)[fading, None], rest)[:, 0]
+            going[fading] = rest > 3e-7 * spent[fading] + 1e-280
         if not going.all():
-            hazard = hazard[going]
-            active, start, limit, wait, spent, step = (
-                values[going] for values in (active, start, limit, wait, spent, step)
+            kept = np.flatnonzero(going)
+            hazard = hazard[kept] if len(kept) else hazard
+            active, start, wait, spent, step = (
+                values[kept] for values in (active, start, wait, spent, step)
             )
 
     possible = mass > 0

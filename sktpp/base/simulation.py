@@ -101,7 +101,12 @@ class Simulator:
         return Events(*map(np.concatenate, zip(*found, strict=True)))
 
     def _run(
-        self, state: State, paths: Paths, strata: tuple[Array, int] | None, first: int, found: list[Events]
+        self,
+        state: State,
+        paths: Paths,
+        strata: tuple[Array, int] | None,
+        first: int,
+        found: list[Events],
     ) -> None:
         n_marks = self.mark_quantiles.shape[1]
         for step in range(first, self.max_events + 1):
@@ -122,7 +127,9 @@ class Simulator:
             marks = draw_marks(self.mark_quantiles, classes, uniforms[:, 2:])
             finishes = np.zeros(len(classes), bool)
             if self.endings is not None:
-                finishes = uniforms[:, 1] < self.endings.chance(classes, paths.previous, paths.places)
+                finishes = uniforms[:, 1] < self.endings.chance(
+                    classes, paths.previous, paths.places
+                )
             waits = np.clip(paths.last + gaps, 0, paths.horizon)
             found.append(Events(paths.ids, waits, classes, marks, finishes))
 
@@ -136,7 +143,9 @@ class Simulator:
     def _draw(self, hazard: Hazard, paths: Paths, uniforms: Array) -> tuple[Array, Array, Array]:
         """Return which paths have another event, its gap, and its classes' relative chances."""
         # Paths that share a history share their window too, so it is worked out once.
-        histories, firsts, owners = np.unique(paths.histories, return_index=True, return_inverse=True)
+        histories, firsts, owners = np.unique(
+            paths.histories, return_index=True, return_inverse=True
+        )
         low, high = np.maximum(-paths.last[firsts], 0), (paths.horizon - paths.last)[firsts]
         if self.resolution:
             is_open = paths.horizon[firsts] > 0  # Even at the horizon, a tie can follow.

@@ -77,7 +77,9 @@ class Spans:
             silence = clock.between(rows.cutoff, rows.until)
             return cls(begin, silence, low, np.zeros(len(rows)), classes, 0.0, 1)
         width = np.minimum(low, resolution / 2) + resolution / 2
-        low = np.where(classes == NO_EVENT, end_of_tick(low, resolution), np.maximum(low - resolution / 2, 0))
+        low = np.where(
+            classes == NO_EVENT, end_of_tick(low, resolution), np.maximum(low - resolution / 2, 0)
+        )
         begin = np.minimum(end_of_tick(begin, resolution), low)
         n_pieces = 1 if resolution < 0.02 * scale else 4
         return cls(begin, low - begin, low, width, classes, resolution, n_pieces)

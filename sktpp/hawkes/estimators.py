@@ -142,7 +142,9 @@ class HawkesExpEstimator(BaseHawkes):
         for positions, hazard in self._hazards(table):
             for width, members in pd.Series(positions).groupby(horizon[positions]).indices.items():
                 part = cast(ExponentialHazard, hazard[members])
-                counts[positions[members]] = part.expected_counts(elapsed[positions[members]], width)
+                counts[positions[members]] = part.expected_counts(
+                    elapsed[positions[members]], width
+                )
         if not np.isfinite(counts).all():
             raise RuntimeError(
                 f"The expected counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.linalg import expm
@@ -124,7 +124,9 @@ class ExponentialKernel(Kernel):
             _walk(records, views, per_tick, with_ties, out, column, decay * scale, mass[part])
         return mass
 
-    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> ExponentialHazard:
+    def hazard(
+        self, rows: Rows, sources: Sources, baseline: Array, components: Array
+    ) -> ExponentialHazard:
         origin = rows.origin
         waits = (origin, origin, np.zeros(len(rows)), np.arange(len(rows), dtype=np.int32))
 
@@ -172,7 +174,9 @@ class ExponentialHazard(HawkesHazard):
 
     per_row = ("baseline", "excitation", "at_zero")
 
-    def __init__(self, decays: Array, components: Array, baseline: Array, excitation: Array, at_zero: Array) -> None:
+    def __init__(
+        self, decays: Array, components: Array, baseline: Array, excitation: Array, at_zero: Array
+    ) -> None:
         self.decays, self.components, self.baseline = decays, components, baseline
         self.excitation, self.at_zero = excitation, at_zero
 
@@ -200,16 +204,26 @@ class ExponentialHazard(HawkesHazard):
     def integral(self, start: Array, width: Array) -> Array:
         return self._totals(self._fade_integral(start, width), width)
 
-    def mix(self, times: Array, weights: Array) -> Array:
-        faded = np.einsum("rn,rnd->rd", weights, self._fade(times))
-        excited = np.einsum("rd,rdk->rk", faded, self.excitation)
-        return self.baseline * weights.sum(axis=1, keepdims=True) + excited
+    def panel(self, times: Array) -> tuple[Array, Callable[[Array], Array]]:
+        fade = self._fade(times)
+
+        def mix(weights: Array) -> Array:
+            faded = np.einsum("rn,rnd->rd", weights, fade)
+            excited = np.einsum("rd,rdk->rk", faded, self.excitation)
+            return self.baseline * np.einsum("rn->r", weights)[:, None] + excited
+
+        return self._totals(fade, 1.0), mix
 
     def excited(self, gaps: Array, types: Array, strengths: Array) -> ExponentialHazard:
         faded = self.excitation * self._fade(gaps)[..., None]
-        jumps = self.components.transpose(2, 0, 1)[types] * (strengths[:, None] * self.decays)[..., None]
+        jumps = (
+            self.components.transpose(2, 0, 1)[types]
+            * (strengths[:, None] * self.decays)[..., None]
+        )
         at_zero = self.baseline + faded.sum(axis=1)
-        return ExponentialHazard(self.decays, self.components, self.baseline, faded + jumps, at_zero)
+        return ExponentialHazard(
+            self.decays, self.components, self.baseline, faded + jumps, at_zero
+        )
 
     def expected_counts(self, start: Array, width: float) -> Array:
         """Return each class's expected number of events in a window, offspring included.
@@ -226,7 +240,11 @@ class ExponentialHazard(HawkesHazard):
         # Rates are measured per window, so that the matrix does not depend on the unit.
         system[:-n_classes] *= width
         with np.errstate(all="ignore"):
-            return np.hstack([initial, self.baseline]) * width @ expm(system)[-n_classes:, :-n_classes].T
+            return (
+                np.hstack([initial, self.baseline])
+                * width
+                @ expm(system)[-n_classes:, :-n_classes].T
+            )
 
     def smooth_for(self, times: Array) -> Array:
         lengths = np.where(self.decays * times[:, None] < 40, 5 / self.decays, np.inf)

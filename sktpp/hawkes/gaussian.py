@@ -71,7 +71,9 @@ class Recent:
         return cls(store.times, store.types, sources, store.clock.ticks_per_unit, *bounds)
 
     def __getitem__(self, rows: Any) -> Recent:
-        return replace(self, firsts=self.firsts[rows], stops=self.stops[rows], origins=self.origins[rows])
+        return replace(
+            self, firsts=self.firsts[rows], stops=self.stops[rows], origins=self.origins[rows]
+        )
 
     def extended(self, gaps: Array, types: Array, strengths: Array, reach: float) -> Recent:
         """Return copies with one more event each, at time 0, and without what is out of reach."""
@@ -139,7 +141,9 @@ class GaussianKernel(Kernel):
             out[tiles, 1:, lanes] = sums.reshape(len(tiles), mass.size) * scale
         return mass
 
-    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> GaussianHazard:
+    def hazard(
+        self, rows: Rows, sources: Sources, baseline: Array, components: Array
+    ) -> GaussianHazard:
         return GaussianHazard(self, Recent.of(rows, sources), baseline, components)
 
     def candidates(

@@ -48,7 +48,9 @@ class HawkesState(State):
         return self.current
 
     def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> HawkesState:
-        return replace(self, current=self.current[which].excited(gaps, types, self.strengths(marks)))
+        return replace(
+            self, current=self.current[which].excited(gaps, types, self.strengths(marks))
+        )
 
 
 class Kernel(ABC):
@@ -72,7 +74,9 @@ class Kernel(ABC):
         """
 
     @abstractmethod
-    def hazard(self, rows: Rows, sources: Sources, baseline: Array, components: Array) -> HawkesHazard:
+    def hazard(
+        self, rows: Rows, sources: Sources, baseline: Array, components: Array
+    ) -> HawkesHazard:
         """Return the hazard of sorted rows, given each row's baseline per class."""
 
     @abstractmethod

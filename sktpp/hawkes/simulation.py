@@ -160,7 +160,11 @@ def _run(
 
             total = rate
             for part in range(n_decays):
-                size, draw, cause = waiting[part], bits[uint64(used - 1), part], part * n_types + born
+                size, draw, cause = (
+                    waiting[part],
+                    bits[uint64(used - 1), part],
+                    part * n_types + born,
+                )
                 children = (draw >= below[0, uint64(cause)]) + (draw >= below[1, uint64(cause)])
                 if size + 4 > pools.shape[1]:
                     return _POOLS
@@ -201,7 +205,14 @@ def simulate(
     expected = _expected_count(adjacency, immigrants)
     limit = max_events or int(min(max(4 * (expected or 0), MAX_EVENTS), 2**28))
     causes = np.concatenate([*components.swapaxes(1, 2), baseline[None]])
-    model = (baseline.sum(), tuple(decays.tolist()), components.sum(axis=1), causes, float(end), limit)
+    model = (
+        baseline.sum(),
+        tuple(decays.tolist()),
+        components.sum(axis=1),
+        causes,
+        float(end),
+        limit,
+    )
 
     guess = min(expected or immigrants.sum(), max(limit, MAX_EVENTS))
     sizes, room = [int(guess + 12 * guess**0.5) + n_sequences + 50], 4096
@@ -210,7 +221,9 @@ def simulate(
         # A run that lacks room is repeated on the same random numbers, so room biases nothing.
         rng = np.random.Generator(np.random.SFC64(seed))
         blocks = [_draw(rng, size, len(decays)) for size in sizes]
-        draws = blocks[0] if len(blocks) == 1 else tuple(map(np.concatenate, zip(*blocks, strict=True)))
+        draws = (
+            blocks[0] if len(blocks) == 1 else tuple(map(np.concatenate, zip(*blocks, strict=True)))
+        )
         short = _run(*model, ends, *draws, np.zeros((len(decays), room), np.int32))
         if not short:
             return _to_records(ends, draws[0][: ends[-1]], draws[1][: ends[-1]])

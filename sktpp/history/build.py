@@ -198,7 +198,9 @@ def last_records(X: pd.DataFrame) -> pd.DataFrame:
     frame = store.to_frame(latest[known]).set_axis(known).reindex(range(len(rows)))
     if store.schema.sequence is not None:
         frame.insert(0, store.schema.sequence, take_labels(store.ids, rows.sequence))
-    return frame.set_axis(store.labels[latest] if len(known) == len(rows) else store.label_of(latest))
+    return frame.set_axis(
+        store.labels[latest] if len(known) == len(rows) else store.label_of(latest)
+    )
 
 
 def _make_schema(
@@ -287,5 +289,3 @@ def _make_table(log: Log, rows: Rows, horizon: Array | None) -> pd.DataFrame:
     if log.static:
         columns.update(log.static_at(rows.latest))
     return pd.DataFrame(columns, copy=False)
-
-

@@ -71,10 +71,14 @@ def read_codes(column: pd.Series) -> tuple[Array, pd.Index]:
     """Return int32 codes, -1 where missing, and the sorted distinct values."""
     if column.dtype.kind == "i" and len(column):
         missing = None if isinstance(column.dtype, np.dtype) else column.array.isna()
-        numbers = column.to_numpy() if missing is None else column.array.to_numpy(np.int64, na_value=-1)
+        numbers = (
+            column.to_numpy() if missing is None else column.array.to_numpy(np.int64, na_value=-1)
+        )
         low, high = int(numbers.min()), int(numbers.max())
         if high - low < len(numbers):  # Dense integers need no hash table.
-            low = max(low, 0) if missing is not None and np.array_equal(missing, numbers < 0) else low
+            low = (
+                max(low, 0) if missing is not None and np.array_equal(missing, numbers < 0) else low
+            )
             places = np.subtract(numbers, low, dtype=np.intp) if low else numbers
             present = np.full(high - low + 2, low == high and missing is None)
             if missing is not None and low:

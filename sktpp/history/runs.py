@@ -27,7 +27,9 @@ def run_ranges(starts: Array | int, lengths: Array, dtype: DTypeLike = np.int64)
     return ranges
 
 
-def search_runs(values: Array, low: Array, high: Array, targets: Array, side: str = "left") -> Array:
+def search_runs(
+    values: Array, low: Array, high: Array, targets: Array, side: str = "left"
+) -> Array:
     """Find the first position in each sorted ``values[low:high]`` at or above its target.
 
     With ``side="right"``, the first above it. Returns `high` where there is none.

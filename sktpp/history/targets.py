@@ -33,7 +33,9 @@ def durations(rows: Rows) -> tuple[Array, Array]:
     """
     store = rows.store
     if store.schema.target == "remaining":
-        return store.clock.between(rows.cutoff, store.ends[rows.sequence]), store.finished[rows.sequence]
+        return store.clock.between(rows.cutoff, store.ends[rows.sequence]), store.finished[
+            rows.sequence
+        ]
     return store.clock.between(rows.cutoff, rows.until), rows.outcome >= 0
 
 
@@ -72,4 +74,6 @@ def as_waits(rows: Rows) -> tuple[Rows, Array | slice]:
     outcome, last = stop.copy(), offsets[1:] - 1
     cutoff[offsets[:-1]] = rows.cutoff
     outcome[last], until[last] = CENSORED, np.minimum(rows.until, store.ends[rows.sequence])
-    return Rows(store, rows.sequence[owners], stop, cutoff, outcome, until, rows.ignored[owners]), owners
+    return Rows(
+        store, rows.sequence[owners], stop, cutoff, outcome, until, rows.ignored[owners]
+    ), owners

@@ -65,7 +65,9 @@ def recall(network: Network, tokens: Tokens, openings: Array, lasts: Array) -> M
         members, (earlier, bundle) = np.flatnonzero(ranks == rank), rounds[-1]
         places = torch.from_numpy(np.searchsorted(earlier, members - 1))
         memory = tuple(each[places] for each in bundle[1:])
-        rounds.append((members, _read_on(network, tokens, lasts[members - 1] + 1, lasts[members], memory)))
+        rounds.append(
+            (members, _read_on(network, tokens, lasts[members - 1] + 1, lasts[members], memory))
+        )
     return tuple(each[torch.from_numpy(rows)] for each in _join(rounds))
 
 
@@ -87,13 +89,13 @@ class NeuralState(State):
     origins: Array
     waits: Array
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def hazard(self) -> Hazard:
         summary = self.network.summarise(self.states)
         hazard = self.network.hazard(summary, self.last, self.covariates, torch.float64)
         return NumpyHazard(hazard, self.tokenizer.scale, self.states.device)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> NeuralState:
         device, tokenizer = self.states.device, self.tokenizer
         chosen = to_tensor(which, device)

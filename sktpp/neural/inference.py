@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from sktpp.neural.tokens import Tokens
 from sktpp.neural.windows import pack
 from sktpp.training.batches import to_tensor
 
-_BUDGET = 2**14
+_BUDGET = 2**12
 
 
 def row_states(
@@ -33,6 +33,7 @@ def row_states(
     lengths = lasts[edges[1:] - 1] - starts + 1
     piece = 512 if reach == np.inf else max(network.encoder.window, 32)
 
+    found: list[tuple[Array, Tensor]] = []
     for members in pack(np.minimum(lengths, piece), np.argsort(-lengths, kind="stable"), _BUDGET):
         n_rows = np.diff(edges)[members]
         rows = run_ranges(edges[members], n_rows)
@@ -40,7 +41,7 @@ def row_states(
         offsets = lasts[rows] - starts[members][owners]
         order = np.argsort(offsets // piece, kind="stable")
         rows, owners, offsets = rows[order], owners[order], offsets[order]
-        longest, memory, found = lengths[members[0]], None, []
+        longest, memory = lengths[members[0]], None
         bounds = np.searchsorted(offsets // piece, np.arange(longest // piece + 2))
         for step, first in enumerate(range(0, longest, piece)):
             going = members[lengths[members] > first]
@@ -54,10 +55,16 @@ def row_states(
             wanted = slice(bounds[step], bounds[step + 1])
             places = owners[wanted] * len(steps) + offsets[wanted] - first
             found.append((rows[wanted], states.flatten(0, 1)[to_tensor(places, device)]))
-            if sum(len(each) for each, _ in found) >= _BUDGET or first + piece >= longest:
-                positions, parts = zip(*found, strict=True)
-                yield np.concatenate(positions), torch.cat(parts)
+            if sum(len(each) for each, _ in found) >= 4 * _BUDGET:
+                yield _merge(found)
                 found = []
+    if found:
+        yield _merge(found)
+
+
+def _merge(found: list[tuple[Array, Tensor]]) -> tuple[Array, Tensor]:
+    positions, states = zip(*found, strict=True)
+    return np.concatenate(positions), torch.cat(states)
 
 
 class NumpyHazard(Hazard):
@@ -83,8 +90,12 @@ class NumpyHazard(Hazard):
     def total(self, times: Array) -> Array:
         return self._call("total", times) / self.scale
 
-    def mix(self, times: Array, weights: Array) -> Array:
-        return self._call("mix", times, weights)
+    def panel(self, times: Array) -> tuple[Array, Callable[[Array], Array]]:
+        total, mix = self.inner.panel(to_tensor(times / self.scale, self.device))
+        return (
+            total.cpu().numpy() / self.scale,
+            lambda weights: mix(to_tensor(weights / self.scale, self.device)).cpu().numpy(),
+        )
 
     def integral(self, start: Array, width: Array) -> Array:
         return self._call("integral", start, width)

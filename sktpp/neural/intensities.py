@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -36,10 +38,11 @@ class _MeanSoftplus(torch.autograd.Function):
     def forward(ctx: Any, start: Tensor, rise: Tensor) -> Tensor:
         # Over a short rise the difference of areas cancels, and a Taylor series serves.
         is_short = rise.abs() < (0.3 if start.dtype == torch.float32 else 0.01)
-        safe = torch.where(is_short, 1.0, rise)
         middle, end = start + rise / 2, start + rise
+        is_short |= torch.minimum(start, end) > 20  # Softplus is a straight line there.
+        safe = torch.where(is_short, 1.0, rise)
         slope = torch.sigmoid(middle)
-        bend = slope * (1 - slope)
+        bend = slope * (1 - slope) * (middle < 20)
         series = F.softplus(middle) + bend * rise * rise / 24
         mean = torch.where(is_short, series, (_softplus_area(end) - _softplus_area(start)) / safe)
         if any(ctx.needs_input_grad):
@@ -55,48 +58,66 @@ class _MeanSoftplus(torch.autograd.Function):
         return tuple(gradients[0] * partial for partial in ctx.saved_tensors)
 
 
-class LinearHazard(Hazard):
-    """Rates ``gain * softplus(level + slope * t)``; each part has a row of classes per row."""
+class _SoftplusHazard(Hazard):
+    """Rates ``gain * softplus(inside(t))``; each part has a row of classes per row."""
 
     xp = torch
-    per_row = ("level", "slope", "gain")
+    gain: Tensor
+
+    @abstractmethod
+    def _inside(self, times: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return the softplus's argument, computed in `dtype`."""
+
+    def rates(self, times: Tensor) -> Tensor:
+        return F.softplus(self._inside(times, times.dtype)) * self.gain[:, None]
+
+    def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        # Quadrature spends its time here, and float32 is precise enough unless it underflows.
+        shapes = F.softplus(self._inside(times, torch.float32).clamp_(min=-60))
+        total = (shapes @ self.gain.float()[..., None])[..., 0]
+        if total[:, 0].min() < 1e-14:
+            return super().panel(times)
+        return total.double(), lambda weights: (weights.float()[:, None] @ shapes)[:, 0] * self.gain
+
+
+class LinearHazard(_SoftplusHazard):
+    """Rates ``gain * softplus(level + slope * t)``."""
+
+    per_row = ("level", "slope", "gain", "fastest")
 
     def __init__(self, level: Tensor, slope: Tensor, gain: Tensor) -> None:
         self.level, self.slope, self.gain = torch.broadcast_tensors(level, slope, gain)
+        self.fastest = -self.slope.detach().amin(-1).clamp(max=-1e-9)
 
-    def _inside(self, times: Tensor) -> Tensor:
-        return torch.addcmul(self.level[:, None], self.slope[:, None], times[..., None])
-
-    def rates(self, times: Tensor) -> Tensor:
-        return F.softplus(self._inside(times)) * self.gain[:, None]
+    def _inside(self, times: Tensor, dtype: torch.dtype) -> Tensor:
+        level, slope = self.level.to(dtype)[:, None], self.slope.to(dtype)[:, None]
+        return torch.addcmul(level, slope, times.to(dtype)[..., None])
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
-        mean = _MeanSoftplus.apply(self._inside(start), self.slope[:, None] * width[..., None])
+        mean = _MeanSoftplus.apply(self._inside(start, start.dtype), self.slope[:, None] * width[..., None])
         return mean * width[..., None] * self.gain[:, None]
 
     def smooth_for(self, times: Tensor) -> Tensor:
-        is_falling = (self.slope < 0) & (self._inside(times[:, None])[:, 0] > -40)
-        return 8 / torch.where(is_falling, -self.slope, 0).amax(-1) + 2 * times
+        return 8 / self.fastest + 5 * times
 
 
-class DecayHazard(Hazard):
+class DecayHazard(_SoftplusHazard):
     """Rates ``gain * softplus(level + jump * exp(-decay * t))``."""
 
-    xp = torch
-    per_row = ("level", "jump", "decay", "gain")
+    per_row = ("level", "jump", "decay", "gain", "fastest")
 
     def __init__(self, level: Tensor, jump: Tensor, decay: Tensor, gain: Tensor) -> None:
         self.level, self.jump, self.decay, self.gain = torch.broadcast_tensors(
             level, jump, decay, gain
         )
+        self.fastest = self.decay.detach().amax(-1)
 
-    def _excess(self, times: Tensor) -> Tensor:
-        return self.jump[:, None] * torch.exp(
-            -(self.decay[:, None] * times[..., None]).clamp(max=60)
-        )
+    def _fade(self, times: Tensor) -> Tensor:
+        return (self.decay.to(times.dtype)[:, None] * -times[..., None]).clamp(min=-60).exp()
 
-    def rates(self, times: Tensor) -> Tensor:
-        return F.softplus(self.level[:, None] + self._excess(times)) * self.gain[:, None]
+    def _inside(self, times: Tensor, dtype: torch.dtype) -> Tensor:
+        level, jump = self.level.to(dtype)[:, None], self.jump.to(dtype)[:, None]
+        return torch.addcmul(level, jump, self._fade(times.to(dtype)))
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
         # In v = exp(-decay * t) the excess over the final rate is smooth however long the wait.
@@ -104,14 +125,13 @@ class DecayHazard(Hazard):
         fall = -torch.expm1(-decay * width)
         roots, weights = (level.new_tensor(each) for each in ((_ROOTS + 1) / 2, _WEIGHTS / 2))
         fades = 1 - fall * roots[:, None, None, None]
-        rates = F.softplus(torch.addcmul(level, self._excess(start), fades))
+        rates = F.softplus(torch.addcmul(level, self.jump[:, None] * self._fade(start), fades))
         shares = weights[:, None, None, None] * fall / (decay * fades)
         final = (width - shares.sum(0)).clamp(min=0) * (fall > 0.3)
         return ((rates * shares).sum(0) + final * F.softplus(level)) * self.gain[:, None]
 
     def smooth_for(self, times: Tensor) -> Tensor:
-        is_moving = self.decay * times[:, None] < 25
-        return 5 / torch.where(is_moving, self.decay, 0).amax(-1) + 2 * times
+        return 6 / self.fastest + 5 * times
 
 
 class Tapered(Hazard):
@@ -128,7 +148,7 @@ class Tapered(Hazard):
         self.inner, self.limit = inner, limit
 
     def _fade(self, times: Tensor) -> Tensor:
-        return torch.exp((1 - times / self.limit).clamp(-600, 0))
+        return (times / -self.limit).add_(1).clamp_(-600, 0).exp_()
 
     def rates(self, times: Tensor) -> Tensor:
         return self.inner.rates(times.clamp(max=self.limit)) * self._fade(times)[..., None]
@@ -136,16 +156,19 @@ class Tapered(Hazard):
     def total(self, times: Tensor) -> Tensor:
         return self.inner.total(times.clamp(max=self.limit)) * self._fade(times)
 
-    def mix(self, times: Tensor, weights: Tensor) -> Tensor:
-        return self.inner.mix(times.clamp(max=self.limit), weights * self._fade(times))
+    def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        (total, mix), fade = self.inner.panel(times.clamp(max=self.limit)), self._fade(times)
+        return total * fade, lambda weights: mix(weights * fade)
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
         inside = torch.minimum(width, (self.limit - start).clamp(min=0))
-        integrals = self.inner.integrals(start.clamp(max=self.limit), inside)
         beyond = self.limit * self._fade(start) * -torch.expm1((inside - width) / self.limit)
         last = self.inner.rates(torch.full_like(start[:, :1], self.limit))
-        return torch.addcmul(integrals, last, beyond[..., None])
+        integrals = last * beyond[..., None]
+        if inside.any():
+            integrals += self.inner.integrals(start.clamp(max=self.limit), inside)
+        return integrals
 
     def smooth_for(self, times: Tensor) -> Tensor:
         before = torch.minimum(self.inner.smooth_for(times), self.limit - times)
-        return torch.where(times < self.limit * (1 - 1e-9), before, 3 * times)
+        return torch.where(times < self.limit * (1 - 1e-9), before, 5 * times)

@@ -119,7 +119,9 @@ class Network(nn.Module):
         classes = self.class_of_token[last.types]
         hazard = self.head(Context(summary, classes, last.counts.log1p(), dtype))
         is_training = dtype == torch.float32
-        return hazard if is_training or hazard.is_closed_form else Tapered(hazard, 1.5 * self.longest)
+        return (
+            hazard if is_training or hazard.is_closed_form else Tapered(hazard, 1.5 * self.longest)
+        )
 
     def forward(
         self, tokens: Tokens, places: Tensor, covariates: Tensor, spans: Spans, weights: Tensor

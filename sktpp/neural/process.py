@@ -93,7 +93,7 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
         codes = self.vocabulary_.type_codes(table.rows.store)
         return self.tokenizer_.read(table.rows, codes, device)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _states(self, table: Table) -> Iterator[tuple[Array, Network, Tensor, Tokens, Tensor]]:
         """Yield some sorted rows, the network, and their states, last tokens and covariates."""
         if not len(table.rows):
@@ -108,13 +108,13 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
                 last = tokens.at(to_tensor(lasts[part], device))
                 yield part, network, states[first : first + size], last, covariates
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
         for positions, network, states, last, covariates in self._states(table):
             hazard = network.hazard(network.summarise(states), last, covariates, torch.float64)
             yield positions, NumpyHazard(hazard, self.tokenizer_.scale, states.device)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _start(self, table: Table) -> NeuralState:
         (network, device), rows = self._placed_module(), table.rows
         tokens, openings, lasts = self._tokenize(table, device)

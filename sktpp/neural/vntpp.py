@@ -126,7 +126,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
     def _n_features_out(self) -> int:
         return self.module_.latent.lift.in_features
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def transform(self, X: pd.DataFrame) -> Array:
         """Return each row's latent mean, as ``(rows, latent_size)``."""
         table, places = self._read_table(X).sorted()
@@ -144,7 +144,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         left, values, _ = np.linalg.svd(self.transform(X), full_matrices=False)
         return (left * values)[:, :n_components], values
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def intensity_band(
         self, X: pd.DataFrame, waits: Any, n_samples: int = 100, random_state: Seed = 0
     ) -> tuple[Array, Array]:

@@ -79,5 +79,6 @@ def to_tensor(
     values: Array, device: torch.device, dtype: torch.dtype | None = None
 ) -> torch.Tensor:
     """Move an array to a device, sharing its memory where torch can."""
-    values = np.require(values, requirements=("C", "W"))
+    if not (values.flags.c_contiguous and values.flags.writeable):
+        values = values.copy()
     return torch.from_numpy(values).to(device, dtype)

@@ -55,7 +55,8 @@ class Net(NeuralNet):
     def train_step_single(self, batch: Any, **fit_params: Any) -> Any:
         step = super().train_step_single(batch, **fit_params)
         weights = [weight for group in self.optimizer_.param_groups for weight in group["params"]]
-        nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        if not nn.utils.clip_grad_norm_(weights, 1.0, foreach=True).isfinite():
+            self.optimizer_.zero_grad()  # One overflowing gradient must not spoil the weights.
         return step
 
     def _set_training(self, training: bool = True) -> None:
