@@ -32,9 +32,15 @@ def hawkes(_):
         adjacency = (torch.eye(n_types) / 4 + 0.25 / n_types).numpy()
         log = make_hawkes([1.0] * n_types, adjacency, 2, n_events / n_types / 2, random_state=0)
         X, y = make_xy(log, time="time", event="event")
-        for name, params in {"CPU": {}, "two cores": {"n_jobs": 2}, "GPU": {"device": "cuda"}}.items():
+        for name, params in {
+            "CPU": {},
+            "two cores": {"n_jobs": 2},
+            "GPU": {"device": "cuda"},
+        }.items():
             model = HawkesExpEstimator(2, **params).fit(X[:100_000])
-            report(f"{n_types} x {n_events:,}, {name}", f"{timed(partial(model.fit, X, y))[0]:.2f} s")
+            report(
+                f"{n_types} x {n_events:,}, {name}", f"{timed(partial(model.fit, X, y))[0]:.2f} s"
+            )
 
 
 if __name__ == "__main__":

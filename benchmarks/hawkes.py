@@ -84,7 +84,9 @@ def scaling(_):
         for n_events in (100_000, 1_000_000, 10_000_000):
             baseline, adjacency, end = peer("hawkes_peers").problem(10, n_events)
             log = make_hawkes(baseline, adjacency, 2.0, end, random_state=0)
-            fit = partial(lambda *given: HawkesExpEstimator(given[2]).fit(*table(*given[:2])), log, end, decay)
+            fit = partial(
+                lambda *given: HawkesExpEstimator(given[2]).fit(*table(*given[:2])), log, end, decay
+            )
             tracemalloc.start()
             fit()
             peak = tracemalloc.get_traced_memory()[1]
@@ -105,9 +107,15 @@ def startup(_):
     theirs = data + "from tick.hawkes import HawkesExpKern; HawkesExpKern(2.0).fit([t])"
     with tempfile.TemporaryDirectory() as cache:
         run = partial(subprocess.run, check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
-        report("cold cache", f"{timed(partial(run, [sys.executable, '-c', ours]), most=1)[0]:.1f} s")
-        warm, rival = (timed(partial(run, [sys.executable, "-c", each]), 6)[0] for each in (ours, theirs))
-    report("warm cache", f"{warm:.2f} s, tick {rival:.2f} s, {warm / rival:.2f}x", warm < 1.5 * rival)
+        report(
+            "cold cache", f"{timed(partial(run, [sys.executable, '-c', ours]), most=1)[0]:.1f} s"
+        )
+        warm, rival = (
+            timed(partial(run, [sys.executable, "-c", each]), 6)[0] for each in (ours, theirs)
+        )
+    report(
+        "warm cache", f"{warm:.2f} s, tick {rival:.2f} s, {warm / rival:.2f}x", warm < 1.5 * rival
+    )
 
 
 def quakes(_):
@@ -116,9 +124,17 @@ def quakes(_):
     for decay in ("learn", "power-law"):
         for marks in (None, "magnitude"):
             columns = {"time": "time", "values": marks, "target": "event"}
-            model = HawkesExpEstimator(decay).fit(*make_xy(log, **columns, start="2009-01-01", end="2016-01-01"))
-            scores[decay, marks] = model.score(*make_xy(log, **columns, start="2016-01-01", end="2018-01-01"))
-            lesser = [score for (kind, mark), score in scores.items() if (kind == decay) != (mark == marks)]
+            model = HawkesExpEstimator(decay).fit(
+                *make_xy(log, **columns, start="2009-01-01", end="2016-01-01")
+            )
+            scores[decay, marks] = model.score(
+                *make_xy(log, **columns, start="2016-01-01", end="2018-01-01")
+            )
+            lesser = [
+                score
+                for (kind, mark), score in scores.items()
+                if (kind == decay) != (mark == marks)
+            ]
             met = scores[decay, marks] > max(lesser) if lesser else None
             report(f"decay={decay}, marks={marks}", f"{scores[decay, marks]:.4f}", met)
 

@@ -31,7 +31,9 @@ def check_random_problem(seed, most_events=100_000):
     if rng.random() < 0.3:  # A coarse clock, which makes ties.
         tick = rng.uniform(0.05, 1) / rate
         log["time"] = np.floor(log["time"] / tick) * tick
-    log["event"] = log["event"].astype("Int64").astype("category").cat.set_categories(range(n_types))
+    log["event"] = (
+        log["event"].astype("Int64").astype("category").cat.set_categories(range(n_types))
+    )
 
     X, y = make_xy(log, sequence="sequence", time="time", event="event", start=0, end=end)
     truth = HawkesExpEstimator.from_parameters(baseline, adjacency, decay).score_samples(X).sum()

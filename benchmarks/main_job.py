@@ -78,12 +78,22 @@ def speed(_):
 def table(_):
     """make_xy on 10,000,000 records, beside sort_values"""
     rng, size = np.random.default_rng(0), 10_000_000
-    numbers = pd.DataFrame({"case": rng.integers(200_000, size=size), "when": rng.random(size), "what": rng.integers(10, size=size)})
+    numbers = pd.DataFrame(
+        {
+            "case": rng.integers(200_000, size=size),
+            "when": rng.random(size),
+            "what": rng.integers(10, size=size),
+        }
+    )
     texts = pd.DataFrame(
         {
-            "case": pd.Series(np.arange(200_000)).astype(str).array.take(numbers["case"].to_numpy()),
+            "case": pd.Series(np.arange(200_000))
+            .astype(str)
+            .array.take(numbers["case"].to_numpy()),
             "when": pd.to_datetime((numbers["when"] * 3e10).astype(int), unit="ms"),
-            "what": pd.Series([f"type {k}" for k in range(10)]).array.take(numbers["what"].to_numpy()),
+            "what": pd.Series([f"type {k}" for k in range(10)]).array.take(
+                numbers["what"].to_numpy()
+            ),
         }
     )
     for label, log in [
@@ -99,7 +109,9 @@ def table(_):
         before = pyarrow.total_allocated_bytes()
         tracemalloc.start()
         kept = build()
-        peak = (tracemalloc.get_traced_memory()[1] + pyarrow.total_allocated_bytes() - before) / size
+        peak = (
+            tracemalloc.get_traced_memory()[1] + pyarrow.total_allocated_bytes() - before
+        ) / size
         tracemalloc.stop()
         del kept
         text = f"{ours:.2f} s, {ours / theirs:.2f}x the sort; peak {peak:.0f} bytes a record"

@@ -7,7 +7,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import torch
-from common import EVENTS, read_events, report, report_speed, run_sections, split_events, spread, timed
+from common import (
+    EVENTS,
+    read_events,
+    report,
+    report_speed,
+    run_sections,
+    split_events,
+    spread,
+    timed,
+)
 from easytpp_race import Rival, race_epoch
 from joblib import Parallel, delayed
 from sklearn.base import clone
@@ -53,7 +62,9 @@ def fine_log_likelihood(model, X):
     weights, total = (np.diff(edges)[:, None] * weights / 2).ravel(), 0.0
     for rows, hazard, _ in model._chunks(table, len(nodes)):
         rates = hazard.rates(gaps[rows, None])[np.arange(len(rows)), 0, classes[rows]]
-        total += np.sum(np.log(rates) - hazard.total(gaps[rows, None] * nodes) @ weights * gaps[rows])
+        total += np.sum(
+            np.log(rates) - hazard.total(gaps[rows, None] * nodes) @ weights * gaps[rows]
+        )
     return total / len(gaps)
 
 
@@ -133,13 +144,20 @@ def mimic(options):
 def synthetic(options):
     """Synthetic 1 and 2: error against the true intensity"""
     for number, published in [(1, 0.55), (2, 0.10)]:
-        train, test = (make_synthetic(number, n, seed) for seed, n in enumerate([options.sequences, 300]))
+        train, test = (
+            make_synthetic(number, n, seed) for seed, n in enumerate([options.sequences, 300])
+        )
         columns = {"sequence": "sequence", "time": "time", "event": "event", "start": 0}
         tables = [make_xy(each.records, **columns, end=each.end) for each in (train, test)]
         error = partial(metrics.intensity_rmse, truth=train.process)
         names = ["Hawkes", "GapMixture", "THP", "SAHP", "VNTPP", "VNTPP, linear"]
-        errors = compare(options, f"Synthetic {number}", names, [tables], intensity=error)["intensity"]
-        report("VNTPP's as a share of THP's", f"{errors['VNTPP'] / errors['THP']:.2f}; published {published}")
+        errors = compare(options, f"Synthetic {number}", names, [tables], intensity=error)[
+            "intensity"
+        ]
+        report(
+            "VNTPP's as a share of THP's",
+            f"{errors['VNTPP'] / errors['THP']:.2f}; published {published}",
+        )
 
 
 def coarse(options):
@@ -170,7 +188,14 @@ def training_speed(_):
         rival = Rival(name, log)
         theirs, target = rival.converge(), rival.score()
         ours, score = time_to_reach(cls, log, target)
-        report_speed(f"To EasyTPP {name}'s {target:.3f} on Taxi", ours, theirs, floor, f"ours {score:.3f}", score >= target)
+        report_speed(
+            f"To EasyTPP {name}'s {target:.3f} on Taxi",
+            ours,
+            theirs,
+            floor,
+            f"ours {score:.3f}",
+            score >= target,
+        )
     model = GapMixtureEstimator(random_state=0, device="cpu")
     ours, _ = timed(lambda: model.fit(*split_events(log)[0]), most=1)
     report_speed("Whole GapMixture fit, one S2P2 epoch", ours, Rival("S2P2", log).epoch(), 1)
@@ -208,7 +233,9 @@ def live(_):
     columns, recent = {"time": "time", "event": "event"}, log[:100]
     for cls in (GapMixtureEstimator, THPEstimator, VNTPPEstimator):
         model = cls(max_epochs=3, random_state=0, device="cpu").fit(*make_xy(log, **columns))
-        tokens = model._tokenize(model._read_table(make_x(recent, **columns)), torch.device("cpu"))[0]
+        tokens = model._tokenize(model._read_table(make_x(recent, **columns)), torch.device("cpu"))[
+            0
+        ]
         with torch.no_grad():
             bare = timed(partial(model.module_.encode, tokens.at(torch.arange(101)[None])))[0]
         for method in (model.predict, model.predict_time):
@@ -222,13 +249,23 @@ def long_sequence(options):
     for cls in (GapMixtureEstimator, THPEstimator):
         for n_events, n_types in [(100_000, 10), (1_000_000, 10), (100_000, 1500)]:
             rng = np.random.default_rng(0)
-            log = pd.DataFrame({"t": rng.exponential(size=n_events).cumsum(), "k": rng.integers(n_types, size=n_events)})
+            log = pd.DataFrame(
+                {
+                    "t": rng.exponential(size=n_events).cumsum(),
+                    "k": rng.integers(n_types, size=n_events),
+                }
+            )
             start = time.perf_counter()
             cls(max_epochs=1, device=options.device).fit(*make_xy(log, time="t", event="k"))
-            report(f"{cls.__name__}, {n_events:,} x {n_types:,}", f"{time.perf_counter() - start:.1f} s")
+            report(
+                f"{cls.__name__}, {n_events:,} x {n_types:,}",
+                f"{time.perf_counter() - start:.1f} s",
+            )
 
 
 if __name__ == "__main__":
     quality = [taxi, stackoverflow, mimic, synthetic, coarse, easytpp_mimic]
     speed = [training_speed, attention_speed, live, long_sequence]
-    run_sections(__doc__, quality + speed, seeds=3, jobs=1, device="auto", models="all", sequences=2000)
+    run_sections(
+        __doc__, quality + speed, seeds=3, jobs=1, device="auto", models="all", sequences=2000
+    )

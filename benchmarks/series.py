@@ -39,7 +39,12 @@ def data_sets():
     yield "bike", bikes, {"time": "dteday", "values": ["casual", "registered", "cnt"]}, week
     co2 = pd.read_csv(DATA / "co2-ppm-daily.csv", parse_dates=["date"])
     yield "CO2", co2, {"time": "date", "values": ["value"]}, pd.Timedelta("365D")
-    yield "PBC", pd.read_csv(DATA / "pbc2.csv"), {"sequence": "id", "time": "year", "values": LABS}, None
+    yield (
+        "PBC",
+        pd.read_csv(DATA / "pbc2.csv"),
+        {"sequence": "id", "time": "year", "values": LABS},
+        None,
+    )
 
 
 def split(log, columns):
@@ -84,7 +89,9 @@ def neuralforecast(name, log, columns, y_test):
     wide = log.set_index(columns["time"])[columns["values"]].ffill().bfill().rename_axis("ds")
     long = wide.reset_index().melt("ds", var_name="unique_id", value_name="y")
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "logger": False}
-    model = getattr(models, name)(h=1, input_size=32, scaler_type="robust", accelerator="cpu", **quiet)
+    model = getattr(models, name)(
+        h=1, input_size=32, scaler_type="robust", accelerator="cpu", **quiet
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = NeuralForecast([model], freq="D").cross_validation(long, n_windows=len(y_test))
@@ -111,14 +118,21 @@ def accuracy(options):
             baselines["seasonal"] = mae(seasonal_last_value(log, columns, season, X_test), y_test)
         if title in ("INEM", "bike") and options.peers:
             for name in ("NHITS", "LSTM"):
-                theirs, baselines[name] = timed(partial(neuralforecast, name, log, columns, y_test), most=1)
+                theirs, baselines[name] = timed(
+                    partial(neuralforecast, name, log, columns, y_test), most=1
+                )
             model = AttentionLSTMRegressor(random_state=0, device="cpu")
             ours, found = timed(lambda: model.fit(*split(log, columns)[:2]).predict(X_test), most=1)  # noqa: B023
             is_fair = mae(found, y_test) <= baselines["LSTM"]
-            report_speed(f"{title}: fit and predict, neuralforecast LSTM", ours, theirs, 2, "", is_fair)
+            report_speed(
+                f"{title}: fit and predict, neuralforecast LSTM", ours, theirs, 2, "", is_fair
+            )
         report(f"{title}: baselines", ", ".join(f"{k} {v:.4g}" for k, v in baselines.items()))
 
-        ours, best = errors_over_seeds(AttentionLSTMRegressor(), options.seeds, *parts), min(baselines.values())
+        ours, best = (
+            errors_over_seeds(AttentionLSTMRegressor(), options.seeds, *parts),
+            min(baselines.values()),
+        )
         limit = min(baselines["last value"], 1.03 * best)
         if title.startswith("INEM"):
             limit = min(limit, 0.85 * baselines["last value"], baselines["ridge"])
@@ -131,9 +145,15 @@ def accuracy(options):
             "ATTAIN": TimeAwareLSTMRegressor(attention=True),
         }.items():
             if title != "CO2" or name == "as published":
-                report(f"{title}: {name}", spread(errors_over_seeds(model, options.seeds, *parts), 4))
+                report(
+                    f"{title}: {name}", spread(errors_over_seeds(model, options.seeds, *parts), 4)
+                )
         shares = [
-            metrics.coverage(AttentionLSTMRegressor(quantiles=[0.1, 0.9], random_state=seed).fit(X, y), X_test, y_test)
+            metrics.coverage(
+                AttentionLSTMRegressor(quantiles=[0.1, 0.9], random_state=seed).fit(X, y),
+                X_test,
+                y_test,
+            )
             for seed in range(options.seeds)
         ]
         report(f"{title}: 80% intervals cover", spread(shares), 0.75 <= np.mean(shares) <= 0.85)
@@ -150,7 +170,10 @@ def paper(options):
     X, y, X_test, y_test = split(thinned["history"].iloc[-1].to_frame(), columns)
     for attention, published in [("additive", 33.94), ("multihead", 32.10)]:
         for name, params in [("as published", PUBLISHED), ("defaults", {})]:
-            fits = (AttentionLSTMRegressor(attention=attention, random_state=seed, **params).fit(X, y) for seed in range(options.seeds))
+            fits = (
+                AttentionLSTMRegressor(attention=attention, random_state=seed, **params).fit(X, y)
+                for seed in range(options.seeds)
+            )
             found = pd.DataFrame([metrics.series_errors(fit, X_test, y_test) for fit in fits])
             text = ", ".join(f"{key} {spread(column)}" for key, column in found.items())
             met = None if params else found["mae"].mean() < 0.8 * published
@@ -169,9 +192,18 @@ def spikes(options):
             model = AttentionLSTMRegressor(random_state=seed)
             filtered = make_pipeline(IsolationForestFilter(random_state=seed), model)
             tables = [(X, y), split(dirty, columns)[:2], split(dirty, columns)[:2]]
-            results.append([mae(each.fit(*table).predict(X_test), y_test) for each, table in zip([filtered, filtered, model], tables, strict=True)])
+            results.append(
+                [
+                    mae(each.fit(*table).predict(X_test), y_test)
+                    for each, table in zip([filtered, filtered, model], tables, strict=True)
+                ]
+            )
         clean, spiked, unfiltered = np.mean(results, axis=0)
-        report(title, f"clean {clean:.4g}, spiked {spiked:.4g}, without the filter {unfiltered:.4g}", spiked <= 1.05 * clean)
+        report(
+            title,
+            f"clean {clean:.4g}, spiked {spiked:.4g}, without the filter {unfiltered:.4g}",
+            spiked <= 1.05 * clean,
+        )
 
 
 def transformers(_):
@@ -181,9 +213,16 @@ def transformers(_):
         for size in (1000, 100_000, 1_000_000):
             rng = np.random.default_rng(0)
             log = pd.DataFrame(rng.normal(size=(size, 3)), columns=list("abc"))
-            log = log.assign(t=rng.exponential(size=size).cumsum(), s=np.arange(size) // (length or size))
+            log = log.assign(
+                t=rng.exponential(size=size).cumsum(), s=np.arange(size) // (length or size)
+            )
             tables.append(make_xy(log, sequence="s", time="t", values=list("abc"))[0])
-        for step in (IsolationForestFilter(), IrregularResampler(), GridResampler(), HistoryFeaturizer()):
+        for step in (
+            IsolationForestFilter(),
+            IrregularResampler(),
+            GridResampler(),
+            HistoryFeaturizer(),
+        ):
             _, small, large = (timed(partial(step.fit_transform, X))[0] for X in tables)
             label = f"{type(step).__name__}, {'short sequences' if length else 'one sequence'}"
             report(label, f"{small:.3f} s, {large:.3f} s, {large / small:.1f}x", large < 15 * small)

@@ -182,7 +182,7 @@ def count_mae(model: Any, X: pd.DataFrame, y: Any = None, *, event: Any = None) 
 
 
 def intensity_rmse(model: Any, X: pd.DataFrame, y: Any = None, *, truth: Any) -> float:
-    """Return the RMSE of each class's rate from that of the process `truth`, over all time watched."""
+    """Return the RMSE of the rates from those of the process `truth`, over all time watched."""
     rows, model, truth = read_rows(X), unwrap(model), unwrap(truth)
     require_outcomes(rows, "score")
     lengths = rows.store.clock.between(rows.cutoff, rows.until)
@@ -197,7 +197,7 @@ def intensity_rmse(model: Any, X: pd.DataFrame, y: Any = None, *, truth: Any) ->
 
 
 def residuals(model: Any, X: pd.DataFrame, y: Any = None, *, random_state: Seed = 0) -> Array:
-    """Return the time-rescaled gaps, which are independent standard exponentials if the model is true.
+    """Return the time-rescaled gaps: independent standard exponentials, if the model is true.
 
     There is one per event, by sequence and time: the rate integrated since the event before. A
     censored wait is added to the next, even of another sequence, which keeps the test exact. On a
@@ -208,7 +208,7 @@ def residuals(model: Any, X: pd.DataFrame, y: Any = None, *, random_state: Seed 
 
 
 def residual_test(model: Any, X: pd.DataFrame, y: Any = None) -> Any:
-    """Return scipy's Kolmogorov-Smirnov test of the `residuals`. A small `pvalue` rejects the model."""
+    """Return scipy's Kolmogorov-Smirnov test of the `residuals`; a small `pvalue` rejects."""
     return stats.kstest(residuals(model, X), "expon")
 
 

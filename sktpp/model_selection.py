@@ -119,8 +119,8 @@ class TemporalSplit(BaseCrossValidator):
         if target == "remaining":
             raise ValueError(
                 "TemporalSplit cannot split remaining times: cases open at the date would show "
-                "their finish, and dropping them would keep only the quick ones. Use SequenceKFold, "
-                "or build the training table with end=<the date>."
+                "their finish, and dropping them would keep only the quick ones. Use "
+                "SequenceKFold, or build the training table with end=<the date>."
             )
         needs_cutoffs = target != "values" and codes.min() < codes.max()
         fix = (

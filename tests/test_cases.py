@@ -77,7 +77,9 @@ def test_predictions_are_in_the_users_unit(estimator):
     X, y = make_xy(log, sequence="sequence", time="time", start=0, end=3000 * 30, target="gap")
     if isinstance(estimator, NeuralModel):
         estimator.set_params(max_epochs=8)
-    mean, median = (WaitingTimeRegressor(estimator, quantile=q).fit(X, y).predict(X) for q in (None, 0.5))
+    mean, median = (
+        WaitingTimeRegressor(estimator, quantile=q).fit(X, y).predict(X) for q in (None, 0.5)
+    )
     assert mean.mean() == pytest.approx(3000, rel=0.1)
     assert median.mean() == pytest.approx(2079.44, rel=0.1)
     assert mean.max() < 6000

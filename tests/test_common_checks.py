@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import pandas as pd
-import pytest
 from sklearn.base import clone
 from sklearn.utils import check_array
 from sklearn.utils.estimator_checks import check_estimator
@@ -13,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktpp import LastValueRegressor, WaitingTimeRegressor, make_xy
 from tests.support import each, is_for_events
+
 
 def expected_failures(estimator):
     name, failures = type(estimator).__name__, {}
@@ -97,7 +97,15 @@ def adapt(estimator):
                 part.poor_score = True
         return result
 
-    names = ["fit", "fit_transform", "predict", "predict_proba", "score", "score_samples", "transform"]
+    names = [
+        "fit",
+        "fit_transform",
+        "predict",
+        "predict_proba",
+        "score",
+        "score_samples",
+        "transform",
+    ]
     members = {name: converted(name) for name in names if hasattr(base, name)}
     members.update(__sklearn_tags__=tags, __module__=__name__)
     options = {"auto_wrap_output_keys": None} if hasattr(base, "transform") else {}

@@ -6,7 +6,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
-from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier, VotingRegressor
+from sklearn.ensemble import (
+    BaggingClassifier,
+    StackingClassifier,
+    VotingClassifier,
+    VotingRegressor,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
@@ -41,7 +46,10 @@ KNOWN = X[y.notna()], y[y.notna()]
 
 
 def classifiers():
-    return [("hawkes", NextEventClassifier(HawkesExpEstimator(2))), ("vntpp", quick(VNTPPClassifier))]
+    return [
+        ("hawkes", NextEventClassifier(HawkesExpEstimator(2))),
+        ("vntpp", quick(VNTPPClassifier)),
+    ]
 
 
 def test_the_event_program():
@@ -59,7 +67,9 @@ def test_the_event_program():
 
 def test_the_series_program():
     readings, columns = series_log(1, 80), {"time": "when", "values": ["u", "v"]}
-    model = make_pipeline(IsolationForestFilter(), IrregularResampler(), quick(AttentionLSTMRegressor))
+    model = make_pipeline(
+        IsolationForestFilter(), IrregularResampler(), quick(AttentionLSTMRegressor)
+    )
     search = GridSearchCV(model, {"irregularresampler__keep": [0.6, 1]}, cv=TemporalSplit(2))
     search.fit(*make_xy(readings, **columns, horizon=[1, 2, 3]))
     result = search.predict(make_x(readings, **columns, horizon=3))
@@ -80,9 +90,16 @@ def test_worker_processes_give_the_same_search():
 
 
 def test_the_named_classifier_is_the_wrapped_estimator():
-    named, wrapped = quick(VNTPPClassifier).fit(X, y), NextEventClassifier(quick(VNTPPEstimator)).fit(X, y)
+    named, wrapped = (
+        quick(VNTPPClassifier).fit(X, y),
+        NextEventClassifier(quick(VNTPPEstimator)).fit(X, y),
+    )
     assert_array_equal(named.predict_proba(X), wrapped.predict_proba(X))
-    assert named.score(X, y) == wrapped.score(X, y) == accuracy_score(KNOWN[1], named.predict(KNOWN[0]))
+    assert (
+        named.score(X, y)
+        == wrapped.score(X, y)
+        == accuracy_score(KNOWN[1], named.predict(KNOWN[0]))
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,15 +140,21 @@ def test_a_column_transformer_passes_the_table_through():
     with pytest.raises(ValueError, match="verbose_feature_names_out=False"):
         model.fit(table, y)
     columns.set_params(verbose_feature_names_out=False)
-    assert model.fit(table, y).score(table) == pytest.approx(HawkesExpEstimator(2).fit(table).score(table))
+    assert model.fit(table, y).score(table) == pytest.approx(
+        HawkesExpEstimator(2).fit(table).score(table)
+    )
 
 
 def test_unwrap_applies_the_transformers():
     table = X.assign(age=X["sequence"] * 2.0)
     scale = ColumnTransformer(
-        [("scale", StandardScaler(), ["age"])], remainder="passthrough", verbose_feature_names_out=False
+        [("scale", StandardScaler(), ["age"])],
+        remainder="passthrough",
+        verbose_feature_names_out=False,
     ).set_output(transform="pandas")
-    model = make_pipeline(make_pipeline(scale), "passthrough", NextEventClassifier(HawkesExpEstimator(2)))
+    model = make_pipeline(
+        make_pipeline(scale), "passthrough", NextEventClassifier(HawkesExpEstimator(2))
+    )
     search = GridSearchCV(model, {"nexteventclassifier__estimator__l2": [0]}, cv=SequenceKFold(2))
     inner, direct = unwrap(search.fit(table, y)), HawkesExpEstimator(2).fit(table)
     assert_allclose(inner.survival(table, [1, 2]), direct.survival(table, [1, 2]), rtol=1e-4)
@@ -213,4 +236,6 @@ def test_misuse_is_explained():
 def test_a_moved_cutoff_is_obeyed():
     model, log, later = HawkesExpEstimator(2).fit(X), event_log(), ORIGIN + pd.Timedelta("13D")
     moved = make_x(log, **COLUMNS).assign(cutoff=later)
-    assert_array_equal(model.predict_proba(moved), model.predict_proba(make_x(log, **COLUMNS, as_of=later)))
+    assert_array_equal(
+        model.predict_proba(moved), model.predict_proba(make_x(log, **COLUMNS, as_of=later))
+    )

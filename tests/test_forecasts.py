@@ -46,8 +46,17 @@ def test_forecasts_use_the_history():
 def test_the_closed_form_agrees_with_simulation():
     parts = [[[0.3, 0], [0.4, 0.1]], [[0.1, 0.2], [0, 0.3]]]
     model = HawkesExpEstimator.from_parameters([0.3, 0.1], parts, [5, 0.5])
-    X = make_x(model.simulate(9, 2, random_state=1), sequence="sequence", time="time", event="event", start=0, as_of=9)
-    counts = model.sample(X, [3, 6], 20_000, random_state=0).groupby(["row", "event"]).size() / 20_000
+    X = make_x(
+        model.simulate(9, 2, random_state=1),
+        sequence="sequence",
+        time="time",
+        event="event",
+        start=0,
+        as_of=9,
+    )
+    counts = (
+        model.sample(X, [3, 6], 20_000, random_state=0).groupby(["row", "event"]).size() / 20_000
+    )
     assert_allclose(counts.unstack(), model.forecast(X, [3, 6])[[0, 1]], rtol=0.025)
 
 
@@ -56,7 +65,9 @@ def test_simulated_events_do_not_bunch():
     fifth = model.sample(make_x(S, time="t"), 80, 10_000, 0).groupby("sample")["t"].nth(4) - 4
     assert_allclose([fifth.mean(), fifth.var()], [10, 20], rtol=0.05)
     found = model.forecast(make_x(S, time="t"), 20, [0.1, 0.9], n_samples=5000)
-    assert found.xs("total", axis=1, level=1).to_numpy().ravel().tolist() == list(stats.poisson.ppf([0.1, 0.9], 10))
+    assert found.xs("total", axis=1, level=1).to_numpy().ravel().tolist() == list(
+        stats.poisson.ppf([0.1, 0.9], 10)
+    )
 
 
 def test_rescaled_gaps():
@@ -68,7 +79,9 @@ def test_rescaled_gaps():
 @pytest.mark.parametrize("tick", ["us", "6h"])
 def test_simulations_pass_their_own_residual_test(estimator, tick):
     log = event_log(40)
-    log = log.assign(when=log["when"].dt.floor(tick), size=np.random.default_rng(0).normal(size=len(log)))
+    log = log.assign(
+        when=log["when"].dt.floor(tick), size=np.random.default_rng(0).normal(size=len(log))
+    )
     model = trained(estimator, *table_for(estimator, log, values="size", start=ORIGIN))
     first = log.groupby("case").head(1)[:1]
     paths = model.sample(make_x(first, **COLUMNS, values="size"), 10, 300, random_state=0)
@@ -78,7 +91,11 @@ def test_simulations_pass_their_own_residual_test(estimator, tick):
     events = X[y.notna()]
     chances = model.intensity(events, np.maximum(table_gaps(events), 1e-9)[:, None])[:, 0]
     shares = y.value_counts(normalize=True)[model.classes_]
-    assert_allclose((chances / chances.sum(axis=1, keepdims=True)).mean(axis=0), shares, atol=0.03 if tick == "us" else 0.06)
+    assert_allclose(
+        (chances / chances.sum(axis=1, keepdims=True)).mean(axis=0),
+        shares,
+        atol=0.03 if tick == "us" else 0.06,
+    )
     assert_allclose([paths["size"].mean(), paths["size"].std()], [0, 1], atol=0.15)
 
 
@@ -106,7 +123,9 @@ def test_the_carried_state_is_that_of_reading_the_history_again(estimator):
 
 
 def test_a_wrong_model_fails_the_residual_test():
-    X, _ = make_xy(make_hawkes(0.5, 0.6, 2, 20, 100, 0), sequence="sequence", time="time", start=0, end=20)
+    X, _ = make_xy(
+        make_hawkes(0.5, 0.6, 2, 20, 100, 0), sequence="sequence", time="time", start=0, end=20
+    )
     assert metrics.residual_test(PoissonEstimator().fit(X), X).pvalue < 1e-6
     assert metrics.residual_test(HawkesExpEstimator().fit(X), X).pvalue > 0.05
 
@@ -119,13 +138,21 @@ def test_the_answers_agree_with_each_other(estimator):
     assert_allclose(chance, 1 - model.survival(X, 0.75)[:, 0])
     paths = model.sample(X, 0.75, 3000, random_state=1)
     assert paths["when"].dropna().between(ORIGIN + 6 * DAY, ORIGIN + 6.75 * DAY).all()
-    counts = paths.assign(c=paths["what"] == "c").groupby(["row", "sample"]).agg({"when": "count", "c": "any"})
+    counts = (
+        paths.assign(c=paths["what"] == "c")
+        .groupby(["row", "sample"])
+        .agg({"when": "count", "c": "any"})
+    )
     assert_allclose((counts["when"] > 0).groupby("row").mean(), chance, atol=0.035)
-    assert_allclose(counts["c"].groupby("row").mean(), model.predict_within(X, 0.75, "c"), atol=0.05)
+    assert_allclose(
+        counts["c"].groupby("row").mean(), model.predict_within(X, 0.75, "c"), atol=0.05
+    )
     forecast = model.forecast(X, 0.75, n_samples=3000)
     assert forecast.columns.tolist() == ["a", "b", "c", "total"]
     assert_allclose(counts["when"].groupby("row").mean(), forecast["total"], rtol=0.12)
-    assert len(make_xy(paths, **COLUMNS, start="start", end="end")[0]) == 9000 + paths["when"].count()
+    assert (
+        len(make_xy(paths, **COLUMNS, start="start", end="end")[0]) == 9000 + paths["when"].count()
+    )
 
 
 @each(BasePointProcess)
@@ -133,7 +160,9 @@ def test_a_rows_forecast_is_its_own(estimator):
     X, y = table_for(estimator)
     model = estimator.fit(X, y)
     together = model.forecast(X[:30], 1, [0.5, 0.9], n_samples=20)
-    assert_array_equal(model.forecast(X.iloc[[25, 3]], 1, [0.5, 0.9], n_samples=20), together.iloc[[25, 3]])
+    assert_array_equal(
+        model.forecast(X.iloc[[25, 3]], 1, [0.5, 0.9], n_samples=20), together.iloc[[25, 3]]
+    )
     assert model.forecast(X[:0], 1).shape == (0, 4)
     assert len(model.sample(X[:0], 1)) == 0
 
@@ -157,9 +186,13 @@ def tickets(n_cases=1500, seed=0):
     """Open, any number of replies, then closed; each step takes an exponential time of mean 2."""
     rng = np.random.default_rng(seed)
     lengths = 1 + rng.geometric(0.4, n_cases)
-    log = pd.DataFrame({"case": np.repeat(np.arange(n_cases), lengths), "when": rng.exponential(2, lengths.sum())})
+    log = pd.DataFrame(
+        {"case": np.repeat(np.arange(n_cases), lengths), "when": rng.exponential(2, lengths.sum())}
+    )
     groups = log.groupby("case")
-    what = np.select([groups.cumcount() == 0, groups.cumcount(ascending=False) == 0], ["open", "closed"], "reply")
+    what = np.select(
+        [groups.cumcount() == 0, groups.cumcount(ascending=False) == 0], ["open", "closed"], "reply"
+    )
     return log.assign(when=groups["when"].cumsum(), what=what)
 
 
@@ -173,27 +206,39 @@ def test_remaining_time_is_learned_from_censored_cases(estimator, terminal):
         estimator.set_params(max_epochs=8, learning_rate=0.01)
     model, rows = WaitingTimeRegressor(estimator).fit(X, y), X.drop_duplicates("sequence")[:30]
     assert model.predict(rows).mean() == pytest.approx(5, rel=0.22)
-    assert model.estimator_.predict_remaining(rows, 0.5).mean() == pytest.approx(5 * np.log(2), rel=0.2)
+    assert model.estimator_.predict_remaining(rows, 0.5).mean() == pytest.approx(
+        5 * np.log(2), rel=0.2
+    )
     paths = model.estimator_.sample(rows, 50, 5, random_state=0)
     assert not (paths.groupby("case")["what"].shift() == "closed").any()
 
 
 def test_finishing_can_depend_on_the_number_of_events():
-    log = pd.DataFrame({"s": np.arange(900) // 3, "t": np.random.default_rng(0).exponential(size=900).cumsum()})
+    log = pd.DataFrame(
+        {"s": np.arange(900) // 3, "t": np.random.default_rng(0).exponential(size=900).cumsum()}
+    )
     model = PoissonEstimator().fit(*make_xy(log, sequence="s", time="t", terminal=True))
     live = make_x(log[:5], sequence="s", time="t", terminal=True, as_of=log["t"][3])
     assert live["sequence"].tolist() == [1]
     assert model.forecast(live, 1000)["total"].item() == pytest.approx(2, abs=0.02)
 
 
-LOG = pd.DataFrame({"case": [1, 1, 1, 1, 2, 2], "when": [0, 2, 3, 7, 1, 3], "what": list("ababaz")}, index=list("pqrstu"))
+LOG = pd.DataFrame(
+    {"case": [1, 1, 1, 1, 2, 2], "when": [0, 2, 3, 7, 1, 3], "what": list("ababaz")},
+    index=list("pqrstu"),
+)
 
 
 def test_remaining_and_count_targets_by_hand():
     options = {**COLUMNS, "terminal": ["z"], "end": 8}
     assert_allclose(make_xy(LOG, **options, target="remaining")[1], [np.nan] * 4 + [2])
     X, y = make_xy(LOG, **options, target="count", cutoffs=[0, 2, 6], horizon=3)
-    assert X[["sequence", "cutoff", "horizon"]].to_numpy().tolist() == [[1, 0, 3], [1, 2, 3], [1, 6, 3], [2, 2, 3]]
+    assert X[["sequence", "cutoff", "horizon"]].to_numpy().tolist() == [
+        [1, 0, 3],
+        [1, 2, 3],
+        [1, 6, 3],
+        [2, 2, 3],
+    ]
     assert y.columns.tolist() == ["a", "b", "z"]
     assert_allclose(y, [[1, 1, 0], [1, 0, 0], [np.nan] * 3, [0, 0, 1]])
 
@@ -201,26 +246,51 @@ def test_remaining_and_count_targets_by_hand():
 def test_last_records():
     X, _ = make_xy(LOG, **COLUMNS, end=8)
     pd.testing.assert_frame_equal(last_records(X[::-1]), LOG[::-1])
-    assert last_records(make_xy(LOG, **COLUMNS, start=0, end=8)[0]).iloc[0].isna().tolist() == [False, True, True]
+    assert last_records(make_xy(LOG, **COLUMNS, start=0, end=8)[0]).iloc[0].isna().tolist() == [
+        False,
+        True,
+        True,
+    ]
 
 
 @each(BasePointProcess)
 def test_adjoining_windows_have_the_likelihood_of_their_waits(estimator):
     options = {"start": ORIGIN, "cutoffs": ORIGIN + DAY * np.array([0, 4, 8])}
-    waits, windows = table_for(estimator, **options), table_for(estimator, **options, target="count", horizon=4)
+    waits, windows = (
+        table_for(estimator, **options),
+        table_for(estimator, **options, target="count", horizon=4),
+    )
     model = estimator.fit(*windows)
-    assert model.score_samples(*windows).sum() == pytest.approx(model.score_samples(*waits).sum(), rel=1e-5)
+    assert model.score_samples(*windows).sum() == pytest.approx(
+        model.score_samples(*waits).sum(), rel=1e-5
+    )
     with pytest.raises(ValueError, match="contradicts"):
         estimator.fit(windows[0], windows[1] + 1)
 
 
 def test_a_backtest_trains_on_no_window_past_its_split():
     log = make_hawkes(0.5, 0.6, 0.3, 40, 150, random_state=0)
-    X, y = make_xy(log, sequence="sequence", time="time", start=0, end=40, target="count", cutoffs=range(0, 31, 5), horizon=7)
+    X, y = make_xy(
+        log,
+        sequence="sequence",
+        time="time",
+        start=0,
+        end=40,
+        target="count",
+        cutoffs=range(0, 31, 5),
+        horizon=7,
+    )
     for train, test in TemporalSplit(2).split(X):
         assert (X["cutoff"] + X["horizon"]).iloc[train].max() <= X["cutoff"].iloc[test].min()
     flat, hawkes = (
-        cross_validate(model, X, y, cv=TemporalSplit(3), scoring=metrics.scorer("count_rmse"), error_score="raise")["test_score"]
+        cross_validate(
+            model,
+            X,
+            y,
+            cv=TemporalSplit(3),
+            scoring=metrics.scorer("count_rmse"),
+            error_score="raise",
+        )["test_score"]
         for model in (PoissonEstimator(), HawkesExpEstimator())
     )
     assert (flat < hawkes).all()

@@ -25,7 +25,9 @@ def test_one_sequence_cannot_be_folded():
         list(SequenceKFold(2).split(make_xy(LOG.dropna(), time="time")[0]))
 
 
-@pytest.mark.parametrize("splitter", [TemporalSplit(), TemporalSplit(2), TemporalSplit(cutoffs=[4, 7])])
+@pytest.mark.parametrize(
+    "splitter", [TemporalSplit(), TemporalSplit(2), TemporalSplit(cutoffs=[4, 7])]
+)
 def test_a_temporal_split_is_the_log_as_it_stood(splitter):
     X, _ = make_xy(LOG, **COLUMNS, cutoffs=[4, 7])
     assert splitter.get_n_splits(X) == 2

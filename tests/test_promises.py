@@ -48,7 +48,9 @@ def scrambled(log, rows):
 
 
 def without_calendar(estimator):
-    return estimator.set_params(calendar=False) if "calendar" in estimator.get_params() else estimator
+    return (
+        estimator.set_params(calendar=False) if "calendar" in estimator.get_params() else estimator
+    )
 
 
 @each()
@@ -69,7 +71,10 @@ def test_no_future_in_the_fit(estimator):
     unreached = (log.groupby("case").cumcount() > 8) | (log["case"] == 0)
     other, other_y = table_for(estimator, scrambled(log, unreached))
     train = (X.groupby("sequence").cumcount() < 8) & (X["sequence"] != 0)
-    first, second = fitted(estimator, X[train], y[train]), fitted(estimator, other[train], other_y[train])
+    first, second = (
+        fitted(estimator, X[train], y[train]),
+        fitted(estimator, other[train], other_y[train]),
+    )
     assert_allclose(answers(first, X), answers(second, X), rtol=1e-9)
     assert list(getattr(first, "types_", [])) == list(getattr(second, "types_", []))
 
@@ -122,7 +127,9 @@ def test_cutoffs_leave_the_likelihood_alone(estimator, tick):
 def test_each_sequence_is_encoded_once(estimator):
     X, y = table_for(estimator, event_log(1), start=ORIGIN)
     model, sizes = estimator.fit(X, y), []
-    model.module_.embedding.register_forward_hook(lambda _, __, out: sizes.append(out[..., 0].numel()))
+    model.module_.embedding.register_forward_hook(
+        lambda _, __, out: sizes.append(out[..., 0].numel())
+    )
     model.score_samples(pd.concat([X, X]))
     assert sum(sizes) == len(X)
 
@@ -150,7 +157,9 @@ def test_the_origin_does_not_matter(estimator):
     end = {"end": ORIGIN + 12 * DAY + shift} if is_for_events(estimator) else {}
     moved, moved_y = table_for(estimator, log.assign(when=log["when"] + shift), **end)
     expected = answers(fitted(estimator, X, y), X)
-    assert_allclose(answers(fitted(estimator, moved, moved_y), moved), expected, rtol=1e-7, atol=1e-9)
+    assert_allclose(
+        answers(fitted(estimator, moved, moved_y), moved), expected, rtol=1e-7, atol=1e-9
+    )
 
 
 @each(where=lambda estimator: "Featurizer" not in repr(estimator))
@@ -191,7 +200,9 @@ def test_the_chances_of_all_ticks_and_types_sum_to_one(estimator):
     gaps, types = (grid.ravel() for grid in np.meshgrid(np.arange(60), model.classes_))
     first = pd.DataFrame({"case": range(len(gaps)), "when": ORIGIN, "what": "a"})
     second = first.assign(when=ORIGIN + gaps * DAY, what=types)
-    X, _ = make_xy(pd.concat([first, second]), sequence="case", time="when", event="what", end="last")
+    X, _ = make_xy(
+        pd.concat([first, second]), sequence="case", time="when", event="what", end="last"
+    )
     total = np.exp(model.score_samples(X, resolution=1)).sum()
     assert total + model.survival(X[:1], 59.5).item() == pytest.approx(1, abs=1e-4)
 
@@ -275,8 +286,14 @@ def test_sample_weights_are_routed(estimator):
     weights = (X["sequence"] != 1).to_numpy(float)
     folds = [(np.arange(len(X)), np.arange(len(X)))]
     with sklearn.config_context(enable_metadata_routing=True):
-        routed = clone(estimator).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
-        result = cross_validate(routed, X, y, cv=folds, params={"sample_weight": weights}, error_score="raise")
+        routed = (
+            clone(estimator)
+            .set_fit_request(sample_weight=True)
+            .set_score_request(sample_weight=True)
+        )
+        result = cross_validate(
+            routed, X, y, cv=folds, params={"sample_weight": weights}, error_score="raise"
+        )
     kept = weights > 0
     expected = estimator.fit(X[kept], y[kept]).score(X[kept], y[kept])
     assert result["test_score"].item() == pytest.approx(expected, rel=1e-5)

@@ -32,7 +32,9 @@ class Poison(Callback):
 
 
 @each(NeuralModel)
-@pytest.mark.parametrize(("callback", "error"), [(Interrupt, KeyboardInterrupt), (Poison, FloatingPointError)])
+@pytest.mark.parametrize(
+    ("callback", "error"), [(Interrupt, KeyboardInterrupt), (Poison, FloatingPointError)]
+)
 def test_a_broken_fit_leaves_nothing_fitted(estimator, callback, error):
     X, y = table_for(estimator)
     estimator.fit(X, y).set_params(callbacks=[callback()])
@@ -60,7 +62,10 @@ def test_the_training_loss_is_per_event():
 
 def test_a_users_callback_can_stop_early_and_is_not_changed():
     stopper = EarlyStopping("train_loss", patience=1, threshold=10, threshold_mode="abs")
-    before, model = dict(vars(stopper)), quick(THPEstimator, max_epochs=9, callbacks=[("stop", stopper)])
+    before, model = (
+        dict(vars(stopper)),
+        quick(THPEstimator, max_epochs=9, callbacks=[("stop", stopper)]),
+    )
     assert model.fit(*table_for(model)).n_iter_ == 2
     assert vars(stopper) == before
 
@@ -74,7 +79,9 @@ def test_a_warm_start_goes_on(estimator):
     assert model.history_[2, "train_loss"] < model.history_[0, "train_loss"]
 
 
-@pytest.mark.parametrize(("verbose", "bar", "table"), [("auto", 0, 0), (0, 0, 0), (1, 1, 0), (2, 0, 1)])
+@pytest.mark.parametrize(
+    ("verbose", "bar", "table"), [("auto", 0, 0), (0, 0, 0), (1, 1, 0), (2, 0, 1)]
+)
 def test_what_a_fit_prints(capsys, verbose, bar, table):
     model = quick(THPEstimator, verbose=verbose)
     model.fit(*table_for(model))
@@ -128,4 +135,6 @@ def test_a_gpu_simulates_what_the_cpu_does(estimator):
     model = estimator.fit(X, y)
     on_cpu = model.forecast(X[:40], 2)
     assert_allclose(model.set_params(device="cuda").forecast(X[:40], 2), on_cpu, atol=0.1)
-    assert_allclose(model.score_samples(X), model.set_params(device="cpu").score_samples(X), atol=1e-3)
+    assert_allclose(
+        model.score_samples(X), model.set_params(device="cpu").score_samples(X), atol=1e-3
+    )

@@ -68,9 +68,9 @@ def read_labels(y: Any, rows: Rows) -> pd.Series | None:
     if len(wrong):
         truth = "is censored" if rows.outcome[wrong[0]] < 0 else "ends in an event"
         raise ValueError(
-            f"y is {preview(y.iloc[wrong], 1)} at position {wrong[0]}, but that row {truth}. y must "
-            "be missing on censored rows and only there. Tools that cannot take a missing y need "
-            "X[y.notna()], y[y.notna()]."
+            f"y is {preview(y.iloc[wrong], 1)} at position {wrong[0]}, but that row {truth}. "
+            "y must be missing on censored rows and only there. Tools that cannot take a missing "
+            "y need X[y.notna()], y[y.notna()]."
         )
     return y
 

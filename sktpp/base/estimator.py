@@ -96,7 +96,7 @@ class TableModel(TableEstimator):
 
     _predicts_series: ClassVar[bool | None]
     _uses_covariates: ClassVar[bool] = False
-    _uses_values = False
+    _uses_values: ClassVar[bool] = False
 
     unit_: pd.Timedelta | None
 
@@ -136,7 +136,7 @@ class TableModel(TableEstimator):
         if store.clock.unit != self.unit_ and not (is_from_parameters and self.unit_ is None):
             factor = 1 / store.clock.factor_from(self.unit_)
             store = replace(store, clock=replace(store.clock, unit=self.unit_))
-        if self._uses_values:
+        if self._uses_values and not is_from_parameters:
             store = store.with_values(self.value_names_)
         return Table(replace(rows, store=store), self.covariates_.transform(X), factor)
 

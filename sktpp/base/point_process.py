@@ -70,8 +70,9 @@ class BasePointProcess(NextEventProcess):
         records : DataFrame
             Under the log's names for the sequence, which numbers the continuations, the time,
             the type and the marks. `row` is the label in `X`, `sample` counts within it, and
-            `start` and `end` bound the window. A continuation without events has one record
-            with no time, so pass ``start="start", end="end"`` to `make_xy`.
+            `start` and `end` bound the window, which ends early if `finished`. A continuation
+            without events has one record with no time, so pass
+            ``start="start", end="end"`` to `make_xy`.
         """
         table, horizon = self._read_horizon(X, horizon)
         check_size("The continuations", (len(X), n_samples, 8), "Ask for fewer rows or samples.")
@@ -98,7 +99,8 @@ class BasePointProcess(NextEventProcess):
         order = np.argsort(paths, kind="stable")
         paths, picks = paths[order], np.where(order < size, order, -1)
         rows, clock, schema = paths // n_samples, table.rows.store.clock, table.rows.store.schema
-        cutoffs = table.rows.cutoff[rows]
+        cutoffs, ends = table.rows.cutoff[rows], np.repeat(horizon, n_samples)
+        ends[events.paths[events.finishes]] = events.waits[events.finishes]
         columns = {
             "sequence" if schema.sequence is None else schema.sequence: paths,
             schema.time: clock.after(cutoffs, take_or(events.waits, picks, np.nan)),
@@ -112,7 +114,8 @@ class BasePointProcess(NextEventProcess):
             ("row", X.index.to_flat_index()[rows]),
             ("sample", paths % n_samples),
             ("start", clock.to_times(cutoffs)),
-            ("end", clock.after(cutoffs, horizon[rows])),
+            ("end", clock.after(cutoffs, ends[paths])),
+            ("finished", np.isin(paths, events.paths[events.finishes])),
         ]:
             columns[f"{name}_" if name in columns else name] = column
         return pd.DataFrame(columns)
@@ -173,7 +176,7 @@ class BasePointProcess(NextEventProcess):
         random_state: Seed = 0,
         max_events: int = MAX_EVENTS,
     ) -> Array:
-        """Return the chance of at least one event within `horizon`, of the class or classes `event`.
+        """Return the chance of at least one `event`, a class or a list, within `horizon`.
 
         For any event, the default, this is exactly one minus `survival`. Otherwise it is simulated.
         """
@@ -269,11 +272,11 @@ class BasePointProcess(NextEventProcess):
             rows, positions = table.rows[chunk], places[chunk]
 
             def fail(paths: Array, positions: Array = positions) -> None:
+                labels = X.index[np.unique(positions[paths // n_samples])]
                 raise RuntimeError(
                     f"The simulation stopped at its limit of max_events={max_events:,} in one "
-                    f"continuation, for rows {preview(X.index[np.unique(positions[paths // n_samples])])} "
-                    "and perhaps more. The process may explode or never finish. Use a shorter "
-                    "horizon, or a higher max_events."
+                    f"continuation, for rows {preview(labels)} and perhaps more. The process may "
+                    "explode or never finish. Use a shorter horizon, or a higher max_events."
                 )
 
             simulator = Simulator(

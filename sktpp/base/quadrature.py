@@ -71,7 +71,8 @@ def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tup
         fading = np.flatnonzero(going & accepted & (rates[:, -1] * wait <= 1e-5 * spent))
         if len(fading):
             rest = np.full((len(fading), 1), forever)
-            rest = hazard[fading].integral((start + wait)[fading, None], rest)[:, 0]
+            part = hazard if len(fading) == len(active) else hazard[fading]
+            rest = part.integral((start + wait)[fading, None], rest)[:, 0]
             going[fading] = rest > 3e-7 * spent[fading] + 1e-280
         if not going.all():
             kept = np.flatnonzero(going)

@@ -29,11 +29,11 @@ class State(ABC):
 
     @abstractmethod
     def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> State:
-        """Return the state of the histories `which`, which may repeat, after one more event each."""
+        """Return the histories `which`, repeats allowed, after one more event each."""
 
 
 class Events(NamedTuple):
-    """Simulated events: each one's path, wait since the cutoff, class, marks, and if it finishes."""
+    """Simulated events: path, wait since the cutoff, class, marks, and whether it finishes."""
 
     paths: Array
     waits: Array

@@ -23,14 +23,14 @@ class TorchDesign:
         return features, weights, torch.where(weights > 0, rates, 1.0)
 
     def slope(self, coefs: Array, stride: int) -> tuple[float, Array, float]:
-        """As `solver.slope`."""
+        """As `tiles.slope`."""
         features, weights, rates = self._sample(coefs, stride)
         sums = torch.stack([weights @ rates.log(), weights.sum()])
         result = torch.cat([sums, (weights / rates) @ features]).cpu().numpy()
         return float(result[0]), result[2:].copy(), float(result[1])
 
     def curvature(self, coefs: Array, stride: int, free: Array) -> Array:
-        """As `solver.curvature`."""
+        """As `tiles.curvature`."""
         features, weights, rates = self._sample(coefs, stride)
         scaled = features[:, torch.from_numpy(free)] * (weights.sqrt() / rates)[:, None]
         return (scaled.T @ scaled).cpu().numpy()

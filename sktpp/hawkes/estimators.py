@@ -147,7 +147,7 @@ class HawkesExpEstimator(BaseHawkes):
                 )
         if not np.isfinite(counts).all():
             raise RuntimeError(
-                f"The expected counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "
+                f"The counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "
                 "so the process explodes. Use a shorter horizon, or refit with l2."
             )
         return counts
@@ -192,7 +192,7 @@ class HawkesExpEstimator(BaseHawkes):
         model._set_parameters(rates, components)
         model._keep_kernel(ExponentialKernel(decays), np.zeros(0))
         model.mark_coef_, model._covariate_coef_, model.min_rate_ = np.zeros(0), np.zeros(0), 0.0
-        model._mark_means_, model.mark_offset_, model._uses_values = np.zeros(0), 0.0, False
+        model._mark_means_, model.mark_offset_ = np.zeros(0), 0.0
         return model
 
     def simulate(

@@ -13,7 +13,8 @@ import numpy as np
 from sktpp.base.compiled import compiled, run_all
 from sktpp.base.estimator import Table
 from sktpp.hawkes.kernel import Kernel, Sources
-from sktpp.hawkes.solver import TILE, maximise
+from sktpp.hawkes.solver import maximise
+from sktpp.hawkes.tiles import TILE
 from sktpp.history.runs import Array
 
 _BUDGET = 2**28

@@ -11,7 +11,7 @@ from sktpp.base.compiled import run_all
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.fitting import Design, Problem, Shape, Solution
 from sktpp.hawkes.kernel import Kernel
-from sktpp.hawkes.solver import TILE, tile_curvature
+from sktpp.hawkes.tiles import TILE, tile_curvature
 from sktpp.history.runs import Array
 
 _NUDGE = 2e-3

@@ -54,8 +54,8 @@ def make_xy(
         Covariates, copied to `X` as last known at each row's cutoff.
     target : {"event", "gap", "remaining", "count", "values"}, optional
         Whether `y` is the next type, the wait from the cutoff, the time until the sequence
-        finishes, the events by type within `horizon` of each of `cutoffs`, or a later record's values.
-        The default is "values" given `values` and no `event`, and otherwise "event".
+        finishes, the events by type within `horizon` of each of `cutoffs`, or a later record's
+        values. The default is "values" given `values` and no `event`, or else "event".
     start : time or column, optional
         When watching began. Earlier records are history only. Without it, a sequence's first
         record is given, not predicted.

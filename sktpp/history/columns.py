@@ -125,8 +125,9 @@ def read_values(records: pd.DataFrame, names: Sequence[Hashable]) -> Array:
         if infer_dtype(column, skipna=True) not in NUMERIC:
             text = column.dropna().astype(str)
             odd = text[pd.to_numeric(text, errors="coerce").isna()]
+            example = preview(odd if len(odd) else text, 1)
             raise ValueError(
-                f"Column {name!r} should be numeric, but holds {preview(odd if len(odd) else text, 1)}, "
+                f"Column {name!r} should be numeric, but holds {example}, "
                 "which is not stored as a number. Convert it with pd.to_numeric (decimal commas "
                 "need read_csv's decimal=','), or pass it as static."
             )

@@ -91,6 +91,11 @@ class Rows:
         """Tick from which each row's gap is measured: its last record, or else the start."""
         return take_or(self.store.times, self.latest, self.store.starts.take(self.sequence))
 
+    def with_outcomes(self) -> Rows:
+        """Return rows that know their outcomes too."""
+        is_window = self.store.schema.target == "count"
+        return replace(self, stop=np.maximum(self.stop, self.outcome + (not is_window)))
+
     def reach(self) -> tuple[Array, Array]:
         """Return the sequences that have rows, and how many records of each some row knows."""
         stops = np.full(len(self.store.ids), -1, np.int32)

@@ -125,6 +125,10 @@ class Store:
             self, schema=schema, values=self.values[:, order], logged=self.logged[:, order]
         )
 
+    def sequence_of(self, records: Array) -> Array:
+        """Return the position of each of these records' sequence."""
+        return np.searchsorted(self.offsets, records, side="right") - 1
+
     def label_of(self, records: Array) -> Any:
         """Return these records' labels in the log; missing for a negative position."""
         return take_labels(self.labels.to_flat_index(), np.maximum(records, -1))

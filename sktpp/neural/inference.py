@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -70,15 +71,16 @@ def _merge(found: list[tuple[Array, Tensor]]) -> tuple[Array, Tensor]:
 class NumpyHazard(Hazard):
     """A head's hazard, seen from outside: in NumPy arrays and in the model's unit."""
 
-    per_row = ("inner",)
-
     def __init__(self, inner: Hazard, scale: float, device: torch.device) -> None:
         self.inner, self.scale, self.device = inner, scale, device
+        fastest = getattr(inner, "fastest", None)
+        self.first_step = None if fastest is None else 6 * scale / fastest.cpu().numpy()
 
     def __getitem__(self, rows: Any) -> NumpyHazard:
-        if not isinstance(rows, slice):
-            rows = to_tensor(np.flatnonzero(rows) if rows.dtype == bool else rows, self.device)
-        return NumpyHazard(self.inner[rows], self.scale, self.device)
+        part = copy.copy(self)
+        part.first_step = None if self.first_step is None else self.first_step[rows]
+        part.inner = self.inner[rows if isinstance(rows, slice) else to_tensor(rows, self.device)]
+        return part
 
     def _call(self, method: str, *times: Array) -> Array:
         scaled = (to_tensor(each / self.scale, self.device) for each in times)
@@ -101,7 +103,9 @@ class NumpyHazard(Hazard):
         return self._call("integral", start, width)
 
     def smooth_for(self, times: Array) -> Array:
-        return self._call("smooth_for", times) * self.scale
+        steps = np.inf if self.first_step is None else self.first_step + 5 * times
+        to_kink = getattr(self.inner, "limit", np.inf) * self.scale - times
+        return np.where(to_kink > 1e-9 * times, np.minimum(steps, to_kink), 5 * times)
 
     def moments(self, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
         if not self.inner.is_closed_form:

@@ -59,7 +59,10 @@ class _MeanSoftplus(torch.autograd.Function):
 
 
 class _SoftplusHazard(Hazard):
-    """Rates ``gain * softplus(inside(t))``; each part has a row of classes per row."""
+    """Rates ``gain * softplus(inside(t))``; each part has a row of classes per row.
+
+    `fastest` is the highest rate at which any part of a row fades, which quadrature must resolve.
+    """
 
     xp = torch
     gain: Tensor
@@ -94,11 +97,10 @@ class LinearHazard(_SoftplusHazard):
         return torch.addcmul(level, slope, times.to(dtype)[..., None])
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
-        mean = _MeanSoftplus.apply(self._inside(start, start.dtype), self.slope[:, None] * width[..., None])
+        mean = _MeanSoftplus.apply(
+            self._inside(start, start.dtype), self.slope[:, None] * width[..., None]
+        )
         return mean * width[..., None] * self.gain[:, None]
-
-    def smooth_for(self, times: Tensor) -> Tensor:
-        return 8 / self.fastest + 5 * times
 
 
 class DecayHazard(_SoftplusHazard):
@@ -130,9 +132,6 @@ class DecayHazard(_SoftplusHazard):
         final = (width - shares.sum(0)).clamp(min=0) * (fall > 0.3)
         return ((rates * shares).sum(0) + final * F.softplus(level)) * self.gain[:, None]
 
-    def smooth_for(self, times: Tensor) -> Tensor:
-        return 6 / self.fastest + 5 * times
-
 
 class Tapered(Hazard):
     """Another hazard up to `limit`, past which its rates fade with that time constant.
@@ -146,6 +145,7 @@ class Tapered(Hazard):
 
     def __init__(self, inner: Hazard, limit: float) -> None:
         self.inner, self.limit = inner, limit
+        self.fastest = getattr(inner, "fastest", None)
 
     def _fade(self, times: Tensor) -> Tensor:
         return (times / -self.limit).add_(1).clamp_(-600, 0).exp_()
@@ -168,7 +168,3 @@ class Tapered(Hazard):
         if inside.any():
             integrals += self.inner.integrals(start.clamp(max=self.limit), inside)
         return integrals
-
-    def smooth_for(self, times: Tensor) -> Tensor:
-        before = torch.minimum(self.inner.smooth_for(times), self.limit - times)
-        return torch.where(times < self.limit * (1 - 1e-9), before, 5 * times)

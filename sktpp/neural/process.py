@@ -45,7 +45,7 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
 
     @abstractmethod
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
-        """Return a head for states of this size. `spans` are the training rows', in typical gaps."""
+        """Return a head for states of this size, given the training spans in typical gaps."""
 
     def _build_latent(self) -> Latent | None:
         """Return the latent variable between the encoder and the head, if the model has one."""

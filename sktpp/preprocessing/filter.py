@@ -92,7 +92,7 @@ class IsolationForestFilter(HistoryTransformer):
         self.trackers_: list[Tracker] = []
         self.forests_: list[IsolationForest] = []
         self._extremes_: list[float] = []
-        sequences, lengths = _with_outcomes(rows).reach()
+        sequences, lengths = rows.with_outcomes().reach()
         reached = run_ranges(store.offsets[sequences], lengths)
         lengths = np.diff(run_offsets(lengths).clip(max=_MOST_LEARNED))
         records = reached[:_MOST_LEARNED]
@@ -128,15 +128,13 @@ class IsolationForestFilter(HistoryTransformer):
         check_is_fitted(self)
         rows = read_rows(X)
         store = rows.store.with_values(self.value_names_)
-        reached = _with_outcomes(rows).known_records()
+        reached = rows.with_outcomes().known_records()
         places, columns = np.nonzero(self._find(store)[reached])
         records = reached[places]
         return pd.DataFrame(
             {
                 "record": store.label_of(records),
-                "sequence": take_labels(
-                    store.ids, np.searchsorted(store.offsets, records, "right") - 1
-                ),
+                "sequence": take_labels(store.ids, store.sequence_of(records)),
                 "time": store.clock.to_times(store.times[records]),
                 "column": pd.Index(self.value_names_, tupleize_cols=False)[columns],
                 "value": store.values[records, columns],
@@ -199,8 +197,3 @@ class IsolationForestFilter(HistoryTransformer):
         suspects = np.flatnonzero((rates > ranked[gaps[0]]) & (counts >= 20))
         isolated = grow(points).predict(points[suspects]) < 0 if len(suspects) else suspects
         return ids[present[suspects[isolated]]]
-
-
-def _with_outcomes(rows: Rows) -> Rows:
-    """Return rows that know their outcomes too."""
-    return replace(rows, stop=np.maximum(rows.stop, rows.outcome + 1))

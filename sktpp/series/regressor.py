@@ -40,6 +40,7 @@ class _RowBatches(Batches):
         rows: Array,
         total: float,
         size: int,
+        most_held: int,
         rng: np.random.Generator | None,
     ) -> None:
         self.size, self.rng = size if rng else 1024, rng
@@ -48,7 +49,7 @@ class _RowBatches(Batches):
         self.total = total * self.n_drawn / len(rows) or 1.0
         self._gather = gather
         # Few rows are read once, rather than in every epoch.
-        self._all = gather(self.rows) if len(self.rows) <= _MOST_PER_EPOCH else None
+        self._all = gather(self.rows) if len(self.rows) <= most_held else None
 
     def plan(self) -> list[Array]:
         drawn = np.arange(self.n_drawn)
@@ -124,7 +125,9 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         self._train(
             build,
             table.rows,
-            lambda rows, rng: _RowBatches(gather, rows, totals[rows].sum(), size, rng),
+            lambda rows, rng: _RowBatches(
+                gather, rows, totals[rows].sum(), size, self._most_held(), rng
+            ),
         )
 
     def _learn_scales(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
@@ -137,7 +140,7 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         self._anchors_[self.target_spreads_ == 0] = self.sources_[self.target_spreads_ == 0]
         self.linear_ = None
         if self.shortcuts:
-            rows = spread_sample(len(horizon), 20_000)
+            rows = spread_sample(len(horizon), self._most_held())
             window = self.reader_.read(table[rows], horizon[rows])
             self.linear_ = LinearPath.learn(
                 window,
@@ -147,6 +150,12 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
                 *self._scale_targets(window, targets[rows], weights[rows]),
                 is_robust=self.loss == "huber",
             )
+
+    def _most_held(self) -> int:
+        """Return how many rows' windows may be in memory together."""
+        return int(
+            np.clip(16 * _CHUNK // (self.reader_.length * len(self.value_names_)), 2000, 20_000)
+        )
 
     def _frame(self, window: Window) -> tuple[Array, Array]:
         """Return the level and scale of each row's targets."""

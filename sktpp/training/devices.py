@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def find_device(name: str, *, strict: bool = True) -> torch.device:
@@ -27,8 +28,10 @@ def repeatable(device: torch.device) -> Iterator[None]:
     if device.type == "cpu" or torch.are_deterministic_algorithms_enabled():
         yield
         return
-    torch.use_deterministic_algorithms(True)
+    # Older cuBLAS builds would raise without `warn_only`, which leaves fused attention as it is.
+    torch.use_deterministic_algorithms(True, warn_only=True)
     try:
-        yield
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
     finally:
         torch.use_deterministic_algorithms(False)

@@ -16,11 +16,16 @@ from sktpp.datasets import make_hawkes
 from sktpp.hawkes import fitting
 from tests.support import hawkes_log_likelihood
 
-BASELINE, ADJACENCY = np.array([0.4, 0.2, 0.1]), np.array([[0.3, 0.1, 0], [0.3, 0.2, 0], [0, 0.3, 0.1]])
+BASELINE, ADJACENCY = (
+    np.array([0.4, 0.2, 0.1]),
+    np.array([[0.3, 0.1, 0], [0.3, 0.2, 0], [0, 0.3, 0.1]]),
+)
 
 
 def table(log, end, **options):
-    return make_xy(log, sequence="sequence", time="time", event="event", start=0, end=end, **options)[0]
+    return make_xy(
+        log, sequence="sequence", time="time", event="event", start=0, end=end, **options
+    )[0]
 
 
 def simulated(end, seed=0):
@@ -61,10 +66,15 @@ def test_the_fit_is_the_brute_force_optimum(l1, l2):
 @pytest.mark.parametrize("unit", [1, 1e-6, 6e4])
 def test_the_decay_is_learned_in_any_unit(seed, unit):
     log = make_hawkes(0.5, 0.4, 2, 5000, random_state=seed)
-    model, plain = (HawkesExpEstimator().fit(table(log.assign(time=log["time"] * u), 5000 * u)) for u in (unit, 1))
+    model, plain = (
+        HawkesExpEstimator().fit(table(log.assign(time=log["time"] * u), 5000 * u))
+        for u in (unit, 1)
+    )
     found = [model.baseline_.item() * unit, model.adjacency_.item(), model.decay_ * unit]
     assert_allclose(found, [0.5, 0.4, 2], rtol=0.2)
-    assert_allclose(found, [plain.baseline_.item(), plain.adjacency_.item(), plain.decay_], rtol=1e-4)
+    assert_allclose(
+        found, [plain.baseline_.item(), plain.adjacency_.item(), plain.decay_], rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("fast", [0.03, 0.1, 0.2])
@@ -88,19 +98,29 @@ def test_a_sum_of_exponentials_is_recovered():
     X = table(make_hawkes([0.3, 0.2], parts, [20, 0.5], 40_000, random_state=0), 40_000)
     model = HawkesExpEstimator([20, 0.5]).fit(X)
     assert_allclose(model.components_, parts, atol=0.03)
-    assert model.spectral_radius_ == pytest.approx(max(abs(np.linalg.eigvals(parts.sum(0)))), abs=0.03)
+    assert model.spectral_radius_ == pytest.approx(
+        max(abs(np.linalg.eigvals(parts.sum(0)))), abs=0.03
+    )
 
 
 def test_the_preset_follows_a_power_law():
     rng = np.random.default_rng(0)
-    log = cascade(rng, 5e4, rng.uniform(0, 5e4, 6000), lambda m: 0.6 + 0 * m, lambda n: 0.01 * rng.pareto(0.5, n))
+    log = cascade(
+        rng,
+        5e4,
+        rng.uniform(0, 5e4, 6000),
+        lambda m: 0.6 + 0 * m,
+        lambda n: 0.01 * rng.pareto(0.5, n),
+    )
     model, lags = HawkesExpEstimator("power-law").fit(table(log, 5e4)), np.array([0.01, 0.1, 1])
     assert_allclose(model.kernels(lags).ravel(), 0.6 * 0.5 * 0.1 / (lags + 0.01) ** 1.5, rtol=0.25)
 
 
 def test_gaussian_kernels_find_a_late_peak():
     rng = np.random.default_rng(0)
-    log = cascade(rng, 3e4, rng.uniform(0, 3e4, 3000), lambda m: 0.5 + 0 * m, lambda n: rng.normal(3, 0.5, n))
+    log = cascade(
+        rng, 3e4, rng.uniform(0, 3e4, 3000), lambda m: 0.5 + 0 * m, lambda n: rng.normal(3, 0.5, n)
+    )
     model = HawkesGaussianEstimator(5, max_lag=4).fit(table(log, 3e4))
     assert_allclose(model.components_.ravel(), [0, 0, 0, 0.5, 0], atol=0.03)
     assert model.baseline_.item() == pytest.approx(0.1, rel=0.06)
@@ -109,10 +129,18 @@ def test_gaussian_kernels_find_a_late_peak():
 @pytest.mark.parametrize("decay", ["learn", 2.0])
 def test_marks_scale_the_excitation(decay):
     rng = np.random.default_rng(0)
-    log = cascade(rng, 2e4, rng.uniform(0, 2e4, 6000), lambda m: 0.5 * np.exp(0.8 * m - 0.32), lambda n: rng.exponential(0.5, n))
+    log = cascade(
+        rng,
+        2e4,
+        rng.uniform(0, 2e4, 6000),
+        lambda m: 0.5 * np.exp(0.8 * m - 0.32),
+        lambda n: rng.exponential(0.5, n),
+    )
     log["mark"] = 100 + 10 * log["mark"]
     model = HawkesExpEstimator(decay).fit(table(log, 2e4, values="mark"))
-    assert_allclose([model.mark_coef_[0], model.adjacency_.item(), model.decay_], [0.08, 0.5, 2], rtol=0.06)
+    assert_allclose(
+        [model.mark_coef_[0], model.adjacency_.item(), model.decay_], [0.08, 0.5, 2], rtol=0.06
+    )
     few = log[log["time"] < 200]
     strengths = np.exp(few["mark"] * model.mark_coef_[0] - model.mark_offset_)
     parameters = model.baseline_, model.adjacency_, model.decay_
@@ -122,15 +150,22 @@ def test_marks_scale_the_excitation(decay):
 
 def test_covariates_scale_the_baseline():
     logs = [make_hawkes(0.2 * np.exp(0.5 * x), 0.4, 2, 20, 500, x) for x in range(3)]
-    X = table(pd.concat(log.assign(sequence=log["sequence"] + 500 * x) for x, log in enumerate(logs)), 20)
+    X = table(
+        pd.concat(log.assign(sequence=log["sequence"] + 500 * x) for x, log in enumerate(logs)), 20
+    )
     model = HawkesExpEstimator().fit(X.assign(x=X["sequence"] // 500))
     assert_allclose([model.covariate_coef_["x"], model.adjacency_.item()], [0.5, 0.4], rtol=0.06)
 
 
 def test_standard_errors_match_the_spread_over_samples():
-    models = [HawkesExpEstimator().fit(table(make_hawkes(0.5, 0.6, 2, 1000, random_state=s), 1000)) for s in range(150)]
+    models = [
+        HawkesExpEstimator().fit(table(make_hawkes(0.5, 0.6, 2, 1000, random_state=s), 1000))
+        for s in range(150)
+    ]
     for name in ("baseline", "adjacency", "decay"):
-        estimates, errors = ([getattr(model, name + end) for model in models] for end in ("_", "_se_"))
+        estimates, errors = (
+            [getattr(model, name + end) for model in models] for end in ("_", "_se_")
+        )
         assert np.mean(errors) == pytest.approx(np.std(estimates), rel=0.15)
 
 
@@ -151,7 +186,10 @@ def test_types_seen_only_in_histories_come_last():
 def test_weights_are_repeats():
     X = simulated(300)
     weights = np.random.default_rng(0).integers(0, 3, len(X))
-    weighted, repeated = HawkesExpEstimator().fit(X, None, weights), HawkesExpEstimator().fit(X.loc[X.index.repeat(weights)])
+    weighted, repeated = (
+        HawkesExpEstimator().fit(X, None, weights),
+        HawkesExpEstimator().fit(X.loc[X.index.repeat(weights)]),
+    )
     assert_allclose(weighted.adjacency_, repeated.adjacency_, atol=1e-3)
 
 
@@ -210,10 +248,23 @@ def test_a_senseless_decay_is_named(decay):
 
 
 def test_an_install_with_nowhere_to_cache_works(tmp_path):
-    package = shutil.copytree(Path(sktpp.__file__).parent, tmp_path / "sktpp", ignore=shutil.ignore_patterns("__pycache__"))
+    package = shutil.copytree(
+        Path(sktpp.__file__).parent,
+        tmp_path / "sktpp",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
     blocked = package / "hawkes" / "__pycache__"
     blocked.touch()  # A file in the folder's place stops even root.
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
-    program = "import sktpp; print(sktpp.__file__, len(sktpp.datasets.make_hawkes(1, 0.5, 2, 50)) > 9)"
-    result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | places, capture_output=True, text=True, check=True)
+    program = (
+        "import sktpp; print(sktpp.__file__, len(sktpp.datasets.make_hawkes(1, 0.5, 2, 50)) > 9)"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=tmp_path,
+        env=os.environ | places,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert result.stdout.split() == [str(package / "__init__.py"), "True"]

@@ -13,7 +13,9 @@ def test_poisson_events_do_not_bunch():
 
 
 def test_counts_from_an_empty_history():
-    assert make_hawkes(0.5, 0.4, 2, 2, 200_000, 0)["time"].count() / 200_000 == pytest.approx(1.414088, rel=0.01)
+    assert make_hawkes(0.5, 0.4, 2, 2, 200_000, 0)["time"].count() / 200_000 == pytest.approx(
+        1.414088, rel=0.01
+    )
 
 
 @pytest.mark.parametrize("brood", [0.2, 3, 40])
@@ -57,7 +59,11 @@ def test_a_seed_repeats_and_the_limit_changes_nothing():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [((-1, 0.5, 1, 5), "baseline holds -1"), (([1, 1], 0.5, 1, 5), r"shape \(2, 2\)"), ((1, 0.5, 1, -5), "end=-5")],
+    [
+        ((-1, 0.5, 1, 5), "baseline holds -1"),
+        (([1, 1], 0.5, 1, 5), r"shape \(2, 2\)"),
+        ((1, 0.5, 1, -5), "end=-5"),
+    ],
 )
 def test_bad_parameters_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):

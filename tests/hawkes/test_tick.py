@@ -25,9 +25,15 @@ def simulator(decays=2.0):
 def test_the_likelihood_is_ticks():
     runs = [run(simulator(), 200, seed) for seed in (1, 2, 3)]
     X, y = make_xy(records_from_tick(runs), **COLUMNS, end=200)
-    loss = tick.ModelHawkesExpKernLogLik(2.0).fit(runs, np.full(3, 200.0)).loss(np.append(BASELINE, ADJACENCY))
+    loss = (
+        tick.ModelHawkesExpKernLogLik(2.0)
+        .fit(runs, np.full(3, 200.0))
+        .loss(np.append(BASELINE, ADJACENCY))
+    )
     # tick measures each type's likelihood against a Poisson process of rate 1.
-    assert from_tick(simulator()).score(X, y) == pytest.approx(-loss - 2 * 600 / y.count(), rel=1e-10)
+    assert from_tick(simulator()).score(X, y) == pytest.approx(
+        -loss - 2 * 600 / y.count(), rel=1e-10
+    )
 
 
 def test_ticks_simulations_are_fitted():

@@ -20,7 +20,9 @@ def described(X, y):
     """Each row as plain values: sequence, cutoff, labels of the known records, and target."""
     return [
         (sequence, cutoff, list(cell.to_frame().index), None if pd.isna(target) else target)
-        for cell, sequence, cutoff, target in zip(X["history"], X["sequence"], X["cutoff"], y, strict=True)
+        for cell, sequence, cutoff, target in zip(
+            X["history"], X["sequence"], X["cutoff"], y, strict=True
+        )
     ]
 
 
@@ -30,9 +32,13 @@ def brute_force_rows(log, start, end, cutoffs, terminal):
         known, now = [], start
         for label, time, kind in [*records[["when", "what"]].itertuples(), (None, end, None)]:
             if now is not None and time >= now:
-                inside = [c for c in cutoffs if now < c < time or (now < c == time and kind is None)]
+                inside = [
+                    c for c in cutoffs if now < c < time or (now < c == time and kind is None)
+                ]
                 targets = [None] * len(inside) + [kind]
-                rows += [(case, c, list(known), t) for c, t in zip([now, *inside], targets, strict=True)]
+                rows += [
+                    (case, c, list(known), t) for c, t in zip([now, *inside], targets, strict=True)
+                ]
             now = time if now is None else max(now, time)
             known.append(label)
             if kind in terminal:
@@ -41,7 +47,11 @@ def brute_force_rows(log, start, end, cutoffs, terminal):
 
 
 @given(
-    st.lists(st.tuples(st.integers(0, 3), st.integers(0, 9), st.sampled_from("ab")), min_size=1, max_size=14),
+    st.lists(
+        st.tuples(st.integers(0, 3), st.integers(0, 9), st.sampled_from("ab")),
+        min_size=1,
+        max_size=14,
+    ),
     st.sampled_from([None, 0, 2.5, 4]),
     st.sampled_from([9, 11.5]),
     st.sets(st.sampled_from([1, 3, 3.5, 9, 20])),
@@ -58,7 +68,9 @@ def test_event_rows_match_brute_force(records, start, end, cutoffs, closes):
         assert described(*make_xy(log, **COLUMNS, **options)) == expected
 
 
-@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 30)), min_size=8, max_size=20, unique=True))
+@given(
+    st.lists(st.tuples(st.integers(0, 2), st.integers(0, 30)), min_size=8, max_size=20, unique=True)
+)
 def test_series_rows_match_brute_force(records):
     log = pd.DataFrame(records, columns=["case", "when"]).assign(u=lambda f: f.index * 1.0)
     log["when"] /= 10
@@ -88,14 +100,20 @@ def test_large_timestamps_keep_their_gaps():
 
 def test_a_static_column_is_missing_until_it_is_known():
     log = pd.DataFrame(
-        {"case": [1, 1, 1, 2, 2], "when": [0, 1, 2, 0, 1], "verdict": [None, None, "won", "lost", None]}
+        {
+            "case": [1, 1, 1, 2, 2],
+            "when": [0, 1, 2, 0, 1],
+            "verdict": [None, None, "won", "lost", None],
+        }
     )
     X, _ = make_xy(log, sequence="case", time="when", static="verdict", end=3)
     assert X["verdict"].fillna("-").tolist() == ["-", "-", "won", "lost", "lost"]
 
 
 def test_each_sequence_has_its_own_window():
-    log = pd.DataFrame({"case": [1, 1, 2], "when": [2, 6, np.nan], "from": [1, 1, 3], "to": [5, 5, 9]})
+    log = pd.DataFrame(
+        {"case": [1, 1, 2], "when": [2, 6, np.nan], "from": [1, 1, 3], "to": [5, 5, 9]}
+    )
     X, y = make_xy(log, sequence="case", time="when", start="from", end="to")
     assert described(X, y) == [(1, 1, [], 0), (1, 2, [0], None), (2, 3, [], None)]
     assert PoissonEstimator().fit(X).rates_ == pytest.approx(1 / 10)
@@ -123,7 +141,9 @@ def test_y_is_categorical_only_where_the_column_is():
 UNTIDY = {
     "shuffled": lambda log: log.sample(frac=1, random_state=0),
     "repeated index": lambda log: log.set_axis(["x"] * len(log)),
-    "two-level index": lambda log: log.set_index(["case", "what"], drop=False).rename_axis(["p", "q"]),
+    "two-level index": lambda log: log.set_index(["case", "what"], drop=False).rename_axis(
+        ["p", "q"]
+    ),
     "text dates": lambda log: log.assign(when=log["when"].astype(str)),
     "date objects": lambda log: log.assign(when=log["when"].astype(object)),
     "nanoseconds": lambda log: log.assign(when=log["when"].dt.as_unit("ns")),
@@ -167,7 +187,9 @@ def test_tables_from_different_logs_join():
     X, y = (pd.concat(parts, ignore_index=True) for parts in zip(*tables, strict=True))
     whole = make_xy(pd.concat(logs), **COLUMNS, end=END)
     assert described(X, y) == described(*whole)
-    assert HawkesExpEstimator().fit(X).score(X) == pytest.approx(HawkesExpEstimator().fit(*whole).score(*whole))
+    assert HawkesExpEstimator().fit(X).score(X) == pytest.approx(
+        HawkesExpEstimator().fit(*whole).score(*whole)
+    )
 
 
 def test_whole_column_operations_build_no_cells(monkeypatch):

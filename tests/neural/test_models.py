@@ -20,7 +20,9 @@ from tests.support import ORIGIN, each, quick, table_for
 
 
 def learner(estimator, **params):
-    return estimator.set_params(**{"hidden_size": 16, "max_epochs": 12, "learning_rate": 0.01, **params})
+    return estimator.set_params(
+        **{"hidden_size": 16, "max_epochs": 12, "learning_rate": 0.01, **params}
+    )
 
 
 @pytest.mark.parametrize("kind", ["linear", "decay", "tapered"])
@@ -34,12 +36,18 @@ def test_integrals_are_exact(kind):
         hazard = Tapered(hazard, 1.0)
     start = torch.full((40, 1), 0.01, dtype=torch.float64)
     for width in (1e-9, 1e-3, 2.0):
-        expected = quad_vec(lambda t: hazard.rates(start + t).numpy(), 0, width, epsabs=0, epsrel=1e-12)[0]
-        assert_allclose(hazard.integrals(start, torch.full_like(start, width)), expected, rtol=2e-4, atol=1e-15)
+        expected = quad_vec(
+            lambda t: hazard.rates(start + t).numpy(), 0, width, epsabs=0, epsrel=1e-12
+        )[0]
+        assert_allclose(
+            hazard.integrals(start, torch.full_like(start, width)), expected, rtol=2e-4, atol=1e-15
+        )
 
 
 def test_the_linear_integrals_gradient_is_right():
-    level, slope = torch.randn(2, 6, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    level, slope = torch.randn(
+        2, 6, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0)
+    )
     width = torch.tensor([[1e-4, 0.5, 9.0]] * 6, dtype=torch.float64)
     assert torch.autograd.gradcheck(
         lambda level, slope: LinearHazard(level, slope, torch.ones(1)).integrals(width, width),
@@ -51,10 +59,20 @@ def test_the_linear_integrals_gradient_is_right():
 def test_a_hawkes_process_is_learned(estimator):
     parameters = [0.2, 0.2], [[0.1, 0.6], [0.6, 0.1]], 2
     train, test = (
-        make_xy(make_hawkes(*parameters, 30, 150, seed), sequence="sequence", time="time", event="event", start=0, end=30)[0]
+        make_xy(
+            make_hawkes(*parameters, 30, 150, seed),
+            sequence="sequence",
+            time="time",
+            event="event",
+            start=0,
+            end=30,
+        )[0]
         for seed in (0, 1)
     )
-    worst, best = PoissonEstimator().fit(train).score(test), HawkesExpEstimator.from_parameters(*parameters).score(test)
+    worst, best = (
+        PoissonEstimator().fit(train).score(test),
+        HawkesExpEstimator.from_parameters(*parameters).score(test),
+    )
     found = learner(estimator).fit(train).score(test)
     assert worst + 0.6 * (best - worst) < found < best + 0.01
 
@@ -64,18 +82,35 @@ def test_a_hawkes_process_is_learned(estimator):
 def test_each_kind_of_input_is_read(cls, signal):
     rng = np.random.default_rng(0)
     flag = rng.random(600) < 0.5
-    first = pd.DataFrame({"case": range(600), "when": ORIGIN + pd.to_timedelta(rng.integers(0, 99, 600), "D"), "what": "open"})
+    first = pd.DataFrame(
+        {
+            "case": range(600),
+            "when": ORIGIN + pd.to_timedelta(rng.integers(0, 99, 600), "D"),
+            "what": "open",
+        }
+    )
     first["when"] += pd.to_timedelta(np.where(flag & (signal == "calendar"), 12, 0), "h")
-    first["x"] = {"category": np.where(flag, "p", "q"), "missing": np.where(flag, np.nan, 1)}.get(signal, 1e6 + 1e3 * flag)
+    first["x"] = {"category": np.where(flag, "p", "q"), "missing": np.where(flag, np.nan, 1)}.get(
+        signal, 1e6 + 1e3 * flag
+    )
     second = first.assign(when=first["when"] + pd.Timedelta("1h"), what=np.where(flag, "yes", "no"))
     options = {"mark": {"values": "x"}, "calendar": {}}.get(signal, {"static": "x"})
-    X, y = make_xy(pd.concat([first, second]), sequence="case", time="when", event="what", end="last", **options)
+    X, y = make_xy(
+        pd.concat([first, second]),
+        sequence="case",
+        time="when",
+        event="what",
+        end="last",
+        **options,
+    )
     assert (learner(quick(cls)).fit(X, y).predict(X) == y).all()
 
 
 @each(BaseNeuralProcess)
 def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
-    X, y = make_xy(make_hawkes([1, 1], np.eye(2) / 2, 1, 350, random_state=0), time="time", event="event")
+    X, y = make_xy(
+        make_hawkes([1, 1], np.eye(2) / 2, 1, 350, random_state=0), time="time", event="event"
+    )
     model = estimator.fit(X, y)
     tokens, _, lasts = model._tokenize(model._read_table(X), torch.device("cpu"))
     with torch.no_grad():
@@ -92,7 +127,9 @@ def test_many_types(estimator):
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"t": rng.exponential(size=3000).cumsum(), "k": np.arange(3000) % 1500})
     X, y = make_xy(log, time="t", event="k")
-    assert_allclose(estimator.set_params(max_epochs=1).fit(X, y).predict_proba(X[-5:]).sum(axis=1), 1)
+    assert_allclose(
+        estimator.set_params(max_epochs=1).fit(X, y).predict_proba(X[-5:]).sum(axis=1), 1
+    )
 
 
 def test_a_mixtures_mean_stays_on_the_datas_scale():
@@ -128,7 +165,10 @@ def test_without_shortcuts_vntpp_is_the_papers_formula(decay):
 
 def test_the_kl_term_pulls_the_latent_to_its_prior():
     X, y = table_for(PoissonEstimator())
-    free, pulled = (learner(quick(VNTPPEstimator, kl_weight=w), validation_fraction=0).fit(X, y) for w in (0, 10))
+    free, pulled = (
+        learner(quick(VNTPPEstimator, kl_weight=w), validation_fraction=0).fit(X, y)
+        for w in (0, 10)
+    )
     assert abs(pulled.transform(X)).mean() < 0.2 * abs(free.transform(X)).mean()
 
 

@@ -28,7 +28,9 @@ SHAPES = {
 
 
 def series(values, **options):
-    return make_xy(pd.DataFrame({"t": np.arange(len(values)), "u": values}), time="t", values="u", **options)
+    return make_xy(
+        pd.DataFrame({"t": np.arange(len(values)), "u": values}), time="t", values="u", **options
+    )
 
 
 def removed(values, n_train=1000):
@@ -87,7 +89,10 @@ def test_transform_marks_no_row():
     values[120] = 1e4
     X, y = series(values)
     step = IsolationForestFilter(random_state=0)
-    marked, unmarked = (LastValueRegressor().fit(table, y).means_ for table in (step.fit_transform(X), step.transform(X)))
+    marked, unmarked = (
+        LastValueRegressor().fit(table, y).means_
+        for table in (step.fit_transform(X), step.transform(X))
+    )
     assert_allclose([marked, unmarked], [[np.delete(values, [0, 120]).mean()], [values[1:].mean()]])
 
 
@@ -98,12 +103,21 @@ def test_the_papers_step_removes_its_share_of_whole_records():
     assert found["record"].value_counts().tolist() == [2] * 50
 
 
-@pytest.mark.parametrize(("adjacency", "end"), [(0.4, 3), (0.4, 20), (0.4, 200), (0.9, 5), (0.9, 40)])
+@pytest.mark.parametrize(
+    ("adjacency", "end"), [(0.4, 3), (0.4, 20), (0.4, 200), (0.9, 5), (0.9, 40)]
+)
 def test_clean_events_pass_unchanged(adjacency, end):
     log = make_hawkes(0.5, adjacency, 2, end, 1000, random_state=0)
     X, y = make_xy(log, sequence="sequence", time="time", start=0, end=end)
-    plain, filtered = HawkesExpEstimator(2).fit(X, y), make_pipeline(IsolationForestFilter(), HawkesExpEstimator(2)).fit(X, y)[-1]
-    assert_allclose([filtered.baseline_, filtered.adjacency_[0]], [plain.baseline_, plain.adjacency_[0]], rtol=0.02)
+    plain, filtered = (
+        HawkesExpEstimator(2).fit(X, y),
+        make_pipeline(IsolationForestFilter(), HawkesExpEstimator(2)).fit(X, y)[-1],
+    )
+    assert_allclose(
+        [filtered.baseline_, filtered.adjacency_[0]],
+        [plain.baseline_, plain.adjacency_[0]],
+        rtol=0.02,
+    )
 
 
 @pytest.mark.parametrize("n_bots", [1, 10])

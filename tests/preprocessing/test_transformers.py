@@ -34,10 +34,13 @@ def test_event_tables_are_refused_with_the_reason(step):
 
 
 @pytest.mark.parametrize(
-    ("aggregate", "expected"), [("mean", [2, 5, np.nan, 9]), ("sum", [4, 5, np.nan, 9]), ("last", [3, 5, np.nan, 9])]
+    ("aggregate", "expected"),
+    [("mean", [2, 5, np.nan, 9]), ("sum", [4, 5, np.nan, 9]), ("last", [3, 5, np.nan, 9])],
 )
 def test_irregular_samples_onto_a_grid(aggregate, expected):
-    X = make_x(pd.DataFrame({"t": [0, 1, 7, 16], "u": [1, 3, 5, 9]}), time="t", values="u", horizon=1)
+    X = make_x(
+        pd.DataFrame({"t": [0, 1, 7, 16], "u": [1, 3, 5, 9]}), time="t", values="u", horizon=1
+    )
     frame = GridResampler(5, aggregate=aggregate).fit_transform(X)["history"][0].to_frame()
     assert_allclose(frame.to_numpy().T, [[0, 5, 10, 15], expected])
 
@@ -52,7 +55,9 @@ def test_every_rows_grid_is_pandas_resampling_of_its_history(keep):
         found = after.to_frame().set_index("when")
         assert found.index.tolist() == expected.index.tolist()
         assert_allclose(found, expected)
-    assert make_pipeline(GridResampler(4), LastValueRegressor()).fit(X, y)[-1].sources_.tolist() == [0, 1]
+    assert make_pipeline(GridResampler(4), LastValueRegressor()).fit(X, y)[
+        -1
+    ].sources_.tolist() == [0, 1]
 
 
 def test_a_grid_too_fine_is_refused():
@@ -61,13 +66,20 @@ def test_a_grid_too_fine_is_refused():
 
 
 def test_event_features_by_hand():
-    log = pd.DataFrame({"t": pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-04"]), "k": list("aba"), "m": [4, 1, np.nan]})
+    log = pd.DataFrame(
+        {
+            "t": pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-04"]),
+            "k": list("aba"),
+            "m": [4, 1, np.nan],
+        }
+    )
     X = make_x(log.assign(z="x"), time="t", event="k", values="m", static="z", as_of="2024-01-05")
     found = HistoryFeaturizer(2, half_lives=["1D"]).fit_transform(X).iloc[0]
     expected = {
         "n_records": 3, "time_since_last": 1, "time_since_first": 4, "gap_lag_1": 2, "gap_lag_2": 1,
         "type=a_lag_1": 1, "type=b_lag_1": 0, "type=b_lag_2": 1, "m_lag_1": 1, "m_mean_1": 2,
-        "type=a_count_1": 1 / 16 + 1 / 2, "type=b_count_1": 1 / 8, "friday": 1, "monday": 0, "z=x": 1,
+        "type=a_count_1": 1 / 16 + 1 / 2, "type=b_count_1": 1 / 8, "friday": 1, "monday": 0,
+        "z=x": 1,
     }  # fmt: skip
     assert found[list(expected)].to_dict() == pytest.approx(expected)
 

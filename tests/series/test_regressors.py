@@ -3,7 +3,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from sktpp import AttentionLSTMRegressor, LastValueRegressor, TimeAwareLSTMRegressor, make_x, make_xy
+from sktpp import (
+    AttentionLSTMRegressor,
+    LastValueRegressor,
+    TimeAwareLSTMRegressor,
+    make_x,
+    make_xy,
+)
 from sktpp.base import BaseSeriesRegressor
 from sktpp.series.regressor import BaseNeuralRegressor
 from tests.support import ORIGIN, each, quick, series_log, table_for
@@ -17,7 +23,9 @@ def weekly(n_days=900, keep=0.7, seed=0):
     days = np.flatnonzero(rng.random(n_days) < keep)
     signal = 0.05 * days + np.array([0, 1, 2, 1, 6, -5, -5])[days % 7]
     small, large = (signal + rng.normal(size=(2, len(days)))) * [[1e-3], [1e3]]
-    return pd.DataFrame({"when": ORIGIN + pd.to_timedelta(days, "D"), "small": small, "large": large})
+    return pd.DataFrame(
+        {"when": ORIGIN + pd.to_timedelta(days, "D"), "small": small, "large": large}
+    )
 
 
 def errors(model, X, y):
@@ -26,7 +34,9 @@ def errors(model, X, y):
 
 
 def test_the_last_value_skips_missing_cells():
-    log = pd.DataFrame({"s": [0, 0, 0, 0, 1, 1], "t": [0, 1, 2, 3, 0, 1], "u": [1, np.nan, 3, 5, np.nan, 10]})
+    log = pd.DataFrame(
+        {"s": [0, 0, 0, 0, 1, 1], "t": [0, 1, 2, 3, 0, 1], "u": [1, np.nan, 3, 5, np.nan, 10]}
+    )
     X, y = make_xy(log, sequence="s", time="t", values="u")
     assert LastValueRegressor().fit(X, y).predict(X)["u"].tolist() == [1, 1, 3, 6]
 
@@ -49,7 +59,9 @@ def test_real_series(estimator):
     rng, log = np.random.default_rng(0), series_log()
     log = log[(log["case"] > 0) | (log.index < 2)].assign(flat=7.5, never=np.nan)
     log[["u", "v"]] = log[["u", "v"]].mask(rng.random((len(log), 2)) < 0.2)
-    X, y = make_xy(log, sequence="case", time="when", values=["u", "never", "flat", "v"], start=ORIGIN)
+    X, y = make_xy(
+        log, sequence="case", time="when", values=["u", "never", "flat", "v"], start=ORIGIN
+    )
     result = estimator.fit(X, y[["v", "flat"]]).predict(X[3:])
     assert (result.columns.tolist(), result.index[0]) == (["v", "flat"], 3)
     assert_allclose(result["flat"], 7.5)
@@ -71,19 +83,26 @@ def test_a_covariate_known_ahead_and_a_leading_column_are_used():
     lead, offer = rng.normal(size=600), rng.random(600) < 0.3
     log = pd.DataFrame({"t": range(600), "lead": lead, "sales": 3 * np.roll(lead, 1) + 8 * offer})
     X, y = make_xy(log, time="t", values=["lead", "sales"])
-    assert errors(AttentionLSTMRegressor(random_state=0), X.assign(offer=offer[1:]), y["sales"]) < 1.0
+    assert (
+        errors(AttentionLSTMRegressor(random_state=0), X.assign(offer=offer[1:]), y["sales"]) < 1.0
+    )
 
 
 def test_sequences_of_very_different_scales_share_a_model():
     log = series_log(12, 50).assign(u=lambda log: log["u"] * 10.0 ** (log["case"] % 4))
     X, y = make_xy(log, sequence="case", time="when", values="u")
-    ours, last = (abs(m.fit(X, y).predict(X) - y)["u"].groupby(X["sequence"] % 4).mean() for m in (AttentionLSTMRegressor(random_state=0), LastValueRegressor()))
+    ours, last = (
+        abs(m.fit(X, y).predict(X) - y)["u"].groupby(X["sequence"] % 4).mean()
+        for m in (AttentionLSTMRegressor(random_state=0), LastValueRegressor())
+    )
     assert (ours < last).all()
 
 
 def test_quantiles_cover_and_never_cross():
     X, y = make_xy(weekly(2500), time="when", values=["small", "large"])
-    model = quick(AttentionLSTMRegressor, window=32, quantiles=[0.9, 0.1, 0.5, 0.501]).fit(X[:1200], y[:1200])
+    model = quick(AttentionLSTMRegressor, window=32, quantiles=[0.9, 0.1, 0.5, 0.501]).fit(
+        X[:1200], y[:1200]
+    )
     found, y = model.predict_quantiles(X[1200:]), y[1200:]
     assert 0.75 < ((found[0.1] < y) & (y < found[0.9])).to_numpy().mean() < 0.85
     assert (np.diff(found.to_numpy().reshape(len(y), 4, 2), axis=1) >= 0).all()
@@ -103,4 +122,6 @@ def test_a_far_horizon_warns():
     model = quick(TimeAwareLSTMRegressor)
     model.fit(*table_for(model))
     with pytest.warns(UserWarning, match="horizon=30, far beyond"):
-        model.predict(make_x(series_log(), sequence="case", time="when", values=["u", "v"], horizon=30))
+        model.predict(
+            make_x(series_log(), sequence="case", time="when", values=["u", "v"], horizon=30)
+        )

@@ -1,0 +1,104 @@
+"""What all displays share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, Self
+
+import pandas as pd
+from matplotlib import dates, pyplot
+from matplotlib.axes import Axes
+
+from sktpp.history.columns import preview
+from sktpp.history.table import read_rows
+
+MOST_LINES = 10
+"""How many types or rows a display shows by default; matplotlib has as many colours."""
+
+
+class Display(ABC):
+    """A picture of `data`, a frame under the user's own names, dates and units.
+
+    Attributes
+    ----------
+    data : DataFrame
+        What is drawn.
+    ax_ : Axes
+    figure_ : Figure
+    """
+
+    def __init__(self, data: pd.DataFrame, xlabel: Any = "", ylabel: Any = "") -> None:
+        self.data, self.xlabel, self.ylabel = data, xlabel, ylabel
+
+    @abstractmethod
+    def _draw(self, ax: Axes) -> None:
+        """Draw `data`."""
+
+    def plot(self, ax: Axes | None = None) -> Self:
+        """Draw on `ax`, or on a new figure."""
+        if ax is None:
+            _, ax = pyplot.subplots(layout="constrained")
+        self._draw(ax)
+        ax.set(xlabel=as_text(self.xlabel), ylabel=as_text(self.ylabel))
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+def as_text(label: Any) -> str:
+    """Write a user's label so that matplotlib does not take it for mathematics."""
+    return str(label).replace("$", r"\$")
+
+
+def add_legend(ax: Axes, handles: Iterable[Any], labels: Iterable[Any], title: Any = None) -> None:
+    """Add a legend beside the axes, where it hides nothing."""
+    labels = list(map(as_text, labels))
+    title = None if title is None else as_text(title)
+    legend = ax.legend(
+        list(handles), ["-"] * len(labels), title=title, loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)  # Given directly, a label that starts with "_" could be dropped.
+
+
+def on_axis(ax: Axes, times: Any) -> Any:
+    """Return times as the x axis can take them, and label it with dates if they are dates."""
+    times = pd.Index(times)
+    if isinstance(times, pd.TimedeltaIndex):
+        return times / pd.Timedelta(days=1)
+    if isinstance(times, pd.DatetimeIndex):
+        locator = dates.AutoDateLocator(tz=times.tz)
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, tz=times.tz))
+        return dates.date2num((times if times.tz is None else times.tz_convert(None)).to_numpy())
+    return times.to_numpy()
+
+
+def unit_name(unit: pd.Timedelta | None) -> str:
+    """Return a unit in the singular, such as "day"."""
+    names = {"7D": "week", "1D": "day", "1h": "hour", "1min": "minute", "1s": "second"}
+    known = {pd.Timedelta(length): name for length, name in names.items()}
+    return "unit of time" if unit is None else known.get(unit, str(unit))
+
+
+def wait_label(what: str, unit: pd.Timedelta | None) -> str:
+    """Return an axis label for waits in this unit."""
+    name = unit_name(unit)
+    return what if unit is None else f"{what} ({name}s)" if name.isalpha() else f"{what} ({name})"
+
+
+def one_sequence(X: pd.DataFrame, sequence: Any) -> pd.DataFrame:
+    """Return the rows of a sequence, by default the first row's, in order of time."""
+    rows = read_rows(X)
+    ids = rows.store.ids[rows.sequence]
+    if not len(X) or (sequence is not None and sequence not in ids):
+        raise ValueError(f"X has no sequence {sequence!r}. Choose from {preview(ids.unique())}.")
+    chosen = ids == (ids[0] if sequence is None else sequence)
+    return X[chosen].iloc[rows[chosen].cutoff.argsort(kind="stable")]
+
+
+def one_row(X: pd.DataFrame) -> pd.DataFrame:
+    """Check that the table has one row."""
+    if len(X) != 1:
+        raise ValueError(f"X has {len(X)} rows, but this display shows one. Pass X.iloc[[i]].")
+    return X
