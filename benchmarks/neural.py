@@ -129,7 +129,7 @@ def stackoverflow(options):
 
 
 def mimic_folds():
-    log = read_events("mimic2")
+    log = read_events("mimic2").astype({"type": "category"})  # The 75 codes are known ahead.
     return [log.assign(split=np.where(log[f"test_{k}"], "test", "train")) for k in range(1, 6)]
 
 

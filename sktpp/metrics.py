@@ -100,7 +100,8 @@ def _times(model: Any, X: pd.DataFrame, levels: list[float] | None) -> tuple[Arr
     if rows.store.schema.target == "remaining":
         predicted = np.reshape(process.predict_remaining(X, levels), (len(X), -1))
     else:
-        predicted = np.column_stack([process._predict_wait(X, each) for each in levels or [None]])
+        wanted: list[Any] = levels or [None]
+        predicted = np.column_stack([process._predict_wait(X, each) for each in wanted])
     return lengths[is_seen], weights, predicted
 
 

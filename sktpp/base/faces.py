@@ -15,6 +15,7 @@ from sktpp.base.estimator import TableEstimator, atomic_fit, read_weights
 from sktpp.base.point_process import BasePointProcess
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows
+from sktpp.history.targets import make_target
 from sktpp.parameters import NONE, PROBABILITY, Rule
 
 _PROCESS = Rule(
@@ -34,8 +35,9 @@ def _uncensored(X: pd.DataFrame, y: Any, sample_weight: Any) -> tuple[pd.DataFra
 class NextEventMixin(ClassifierMixin):
     """Scores by accuracy."""
 
-    def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy on the rows that end in an event."""
+    def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the accuracy on the rows that end in an event; by default, against their types."""
+        y = make_target(read_rows(X), "event") if y is None else y
         X, y, weights = _uncensored(X, y, sample_weight)
         return float(accuracy_score(y, self.predict(X), sample_weight=weights))
 

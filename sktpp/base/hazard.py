@@ -24,7 +24,7 @@ class Hazard(ABC):
     ``(n_rows, n_times)`` unless stated.
     """
 
-    xp: ClassVar[Any] = np
+    xp: Any = np
     per_row: ClassVar[tuple[str, ...]]
     """The attributes whose first axis runs over rows."""
     is_closed_form: ClassVar[bool] = False

@@ -76,23 +76,13 @@ class BasePointProcess(NextEventProcess):
         """
         table, horizon = self._read_horizon(X, horizon)
         check_size("The continuations", (len(X), n_samples, 8), "Ask for fewer rows or samples.")
-        n_marks = len(self.value_names_)
-        parts, size = (
-            [
-                Events(
-                    *(np.zeros(0, kind) for kind in "ldl"),
-                    np.zeros((0, n_marks)),
-                    np.zeros(0, bool),
-                )
-            ],
-            0,
-        )
+        parts, size = [Events.none(len(self.value_names_))], 0
         for rows, events in self._simulate(X, table, horizon, n_samples, random_state, max_events):
             owners, samples = np.divmod(events.paths, n_samples)
             parts.append(events._replace(paths=rows[owners] * n_samples + samples))
             size += len(owners)
             check_size("The continuations", (size, 12), "Ask for fewer rows or samples.")
-        events = Events(*map(np.concatenate, zip(*parts, strict=True)))
+        events = Events.join(parts)
 
         empty = np.flatnonzero(np.bincount(events.paths, minlength=len(X) * n_samples) == 0)
         paths = np.append(events.paths, empty)
@@ -307,7 +297,7 @@ class BasePointProcess(NextEventProcess):
                 )
                 for part in (slice(start, start + size) for start in range(0, len(ids), size))
             ]
-            yield positions, Events(*map(np.concatenate, zip(*found, strict=True)))
+            yield positions, Events.join(found)
 
     def _require_one_to_one(self) -> None:
         if not self.vocabulary_.is_one_to_one:

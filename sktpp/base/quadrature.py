@@ -44,7 +44,8 @@ def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tup
     """
     n_rows, forever = len(elapsed), FOREVER * scale
     mass, moment, chances = np.zeros(n_rows), np.zeros(n_rows), np.zeros((n_rows, n_classes))
-    active, start, wait, spent = np.arange(n_rows), elapsed, np.zeros(n_rows), np.zeros(n_rows)
+    active: Array = np.arange(n_rows)
+    start, wait, spent = elapsed, np.zeros(n_rows), np.zeros(n_rows)
     step = 6 / (hazard.total(start[:, None] + 1e-9 * scale)[:, 0] + 0.1 / scale)
 
     while len(active):

@@ -41,6 +41,17 @@ class Events(NamedTuple):
     marks: Array
     finishes: Array
 
+    @classmethod
+    def none(cls, n_marks: int) -> Events:
+        """Return no events."""
+        codes = np.zeros(0, np.int64)
+        return cls(codes, np.zeros(0), codes, np.zeros((0, n_marks)), np.zeros(0, bool))
+
+    @classmethod
+    def join(cls, parts: list[Events]) -> Events:
+        """Return the events of all the parts."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 @dataclass(frozen=True)
 class Paths:
@@ -98,7 +109,7 @@ class Simulator:
         """Simulate. `strata`, each path's rank and their number, spread first draws evenly."""
         found: list[Events] = []
         self._run(state, paths, strata, 0, found)
-        return Events(*map(np.concatenate, zip(*found, strict=True)))
+        return Events.join(found)
 
     def _run(
         self,

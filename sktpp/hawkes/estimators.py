@@ -237,7 +237,10 @@ class HawkesGaussianEstimator(BaseHawkes):
     max_lag : float, optional
         In the table's unit. The default is five times the typical gap: the mean of all but the
         longest tenth.
-    l1, l2, warm_start, n_jobs, device
+    l1 : float, default=0.1
+        As in `HawkesExpEstimator`. Without it, the far tail of a Gaussian that explains a single
+        event can get an enormous weight.
+    l2, warm_start, n_jobs, device
         As in `HawkesExpEstimator`.
 
     Attributes
@@ -253,7 +256,7 @@ class HawkesGaussianEstimator(BaseHawkes):
         n_gaussians: int = 5,
         *,
         max_lag: float | None = None,
-        l1: float = 0.0,
+        l1: float = 0.1,
         l2: float = 0.0,
         warm_start: bool = False,
         n_jobs: int | None = None,

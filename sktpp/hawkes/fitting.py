@@ -12,7 +12,7 @@ import numpy as np
 
 from sktpp.base.compiled import compiled, run_all
 from sktpp.base.estimator import Table
-from sktpp.hawkes.kernel import Kernel, Sources
+from sktpp.hawkes.kernel import Sources
 from sktpp.hawkes.solver import maximise
 from sktpp.hawkes.tiles import TILE
 from sktpp.history.runs import Array
@@ -27,10 +27,10 @@ _THREADED = 400_000
 class Shape:
     """The parameters in which the likelihood is not concave.
 
-    `marks` and `covariates` are the coefficients of the standardised columns.
+    `kernel` is a `Kernel`. `marks` and `covariates` are the coefficients of the standardised columns.
     """
 
-    kernel: Kernel
+    kernel: Any
     marks: Array
     covariates: Array
 
@@ -119,7 +119,9 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.tiles, self.slots, placed, self.totals = _lay_out(
-            np.ascontiguousarray(self.classes), np.require(self.weights, None, "CW"), self.n_classes
+            np.ascontiguousarray(self.classes),
+            np.require(self.weights, None, ["C", "W"]),
+            self.n_classes,
         )
         self.placed = placed.reshape(-1, TILE)
 
@@ -186,7 +188,7 @@ class Problem:
         if len(shape.covariates):
             factors, inside = self.baseline_factors(shape), (slots >= 0) & (slots < size[0] * TILE)
             features[slots[inside] // TILE, 0, slots[inside] % TILE] = factors[inside]
-            exposure = factors @ self.exposures
+            exposure = float(factors @ self.exposures)
         sources = self.sources
         if len(shape.marks):
             sources = replace(sources, strengths=np.exp(self.marks @ shape.marks))

@@ -49,6 +49,8 @@ class BaseHawkes(BasePointProcess):
     n_jobs: int | None
     device: str
     components_: Array
+    mark_coef_: Array
+    _covariate_coef_: Array
 
     @abstractmethod
     def _solve(

@@ -132,8 +132,8 @@ def maximise(
                 improved = reached >= value + 0.05 * length * gain - 1e-14 * total
                 if improved:
                     value, gradient = reached, pull
-                    for index in free:
-                        coefs[index] = trial[index]
+                    for column in free:
+                        coefs[column] = trial[column]
                 else:
                     length /= 3
             if not improved and is_fresh:

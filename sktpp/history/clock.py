@@ -129,6 +129,11 @@ class Clock:
         return float(self.unit / np.timedelta64(1, self._fineness))
 
     @property
+    def unit_in_days(self) -> float:
+        """Length of the unit, on a clock of dates."""
+        return float(self.unit / _DAY)
+
+    @property
     def _fineness(self) -> Any:
         return np.datetime_data(self.dtype.base)[0]
 

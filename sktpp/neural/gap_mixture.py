@@ -84,6 +84,14 @@ class GapMixtureEstimator(BaseNeuralProcess):
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
         logs = np.log((spans.low + spans.width / 2)[spans.has_event])
         anchors = np.quantile(logs, (np.arange(self.n_components) + 0.5) / self.n_components)
-        limits = float(logs.min() - 3), float(np.log((spans.low + spans.width).max()) + 0.5)
         may_end = bool(np.any(~spans.has_event & (spans.silence > 0)))
-        return MixtureHead(scores, size, torch.tensor(anchors).float(), limits, may_end)
+        longest = (spans.low + spans.width).max()
+        is_open = spans.has_event[spans.low + spans.width >= longest / 2].mean() < 0.5
+        return MixtureHead(
+            scores,
+            size,
+            torch.tensor(anchors).float(),
+            (float(logs.min() - 3), float(logs.max() + 0.5 + is_open)),
+            may_end,
+            float(np.log(longest)) if is_open else None,
+        )

@@ -30,31 +30,42 @@ class Context(NamedTuple):
 class ClassScores(nn.Module):
     """A score per class, linear in the state, which starts at the log of the classes' `rates`.
 
-    Given the classes `tracked`, there are shortcuts. The state then decides how much the last
-    record's class and each class's own recent counts add, which takes a few weights however many
-    classes there are. And it sets the scores' overall level apart from how they are shared.
+    Given the classes `tracked`, there are shortcuts, which take a few weights however many classes
+    there are. The state then sets how much each class's own recent counts add, the chance of
+    repeating the last record's class, which starts at `repeats`, and the scores' overall level.
     """
 
-    def __init__(self, size: int, rates: Tensor, tracked: Tensor | None, n_memories: int) -> None:
+    def __init__(
+        self, size: int, rates: Tensor, tracked: Tensor | None, n_memories: int, repeats: float
+    ) -> None:
         super().__init__()
         self.linear = _quiet_linear(size, len(rates))
         self.offset: Tensor
         self.register_buffer("offset", rates.log())
-        self.level = float(rates.sum().log())
+        self.level, self.repeat_odds = float(rates.sum().log()), _log_odds(repeats)
         self.tracked: Tensor | None
         self.register_buffer("tracked", tracked)
-        self.gates = None if tracked is None else _quiet_linear(size, 2 + n_memories)
+        self.gates = None if tracked is None else _quiet_linear(size, 3 + n_memories)
 
     def forward(self, context: Context) -> Tensor:
         scores = self.linear(context.state) + self.offset
         if self.gates is not None:
-            gates, last = self.gates(context.state), context.last[:, None]
-            repeat = 3 * gates[:, 1:2] * (last >= 0)
-            excitation = 2 * (context.counts * gates[:, None, 2:]).sum(-1)
-            scores = scores.scatter_add(1, last.clamp(min=0), repeat)
-            scores = scores.index_add(1, self.tracked, excitation)
-            scores = F.log_softmax(scores, dim=1) + gates[:, :1] + self.level
+            level, bonus, odds, pulls = self.gates(context.state).tensor_split([1, 2, 3], dim=1)
+            has_last, last = context.last[:, None] >= 0, context.last[:, None].clamp(min=0)
+            scores = scores.scatter_add(1, last, bonus * has_last)
+            scores = scores.index_add(
+                1, self.tracked, 2 * (context.counts * pulls[:, None]).sum(-1)
+            )
+            odds = torch.where(has_last, odds + self.repeat_odds, -30.0)
+            scores = F.log_softmax(scores, dim=1)
+            scores = scores.scatter(1, last, torch.logaddexp(scores.gather(1, last), odds))
+            scores = scores + (level + self.level - F.softplus(odds))
         return scores.to(context.dtype)
+
+
+def _log_odds(chance: float) -> float:
+    chance = min(max(chance, 0.01), 0.99)
+    return math.log(chance / (1 - chance))
 
 
 def _quiet_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
@@ -129,6 +140,7 @@ class MixtureHead(nn.Module):
 
     Means stay within `limits` and spreads below 1.5, so the mean gap is always of the data's
     scale. Only if `may_end`, because some rows were censored, can the next event fail to come.
+    `edge` is the logarithm of the longest wait, if the long waits are mostly censored.
     """
 
     def __init__(
@@ -138,9 +150,10 @@ class MixtureHead(nn.Module):
         anchors: Tensor,
         limits: tuple[float, float],
         may_end: bool,
+        edge: float | None,
     ) -> None:
         super().__init__()
-        self.scores, self.limits, self.may_end = scores, limits, may_end
+        self.scores, self.limits, self.may_end, self.edge = scores, limits, may_end, edge
         self.timing = _quiet_linear(size, 3 * len(anchors) + 1)
         self.affinities = nn.Parameter(torch.zeros(len(anchors), len(scores.offset)))
         self.anchors: Tensor
@@ -153,13 +166,18 @@ class MixtureHead(nn.Module):
         logits, shifts, spreads = (
             self.timing(context.state).to(context.dtype).split([size + 1, size, size], 1)
         )
-        never = logits[:, :1] - (1 if self.may_end else 1e4)
+        never = logits[:, :1] - (3 if self.may_end else 1e4)
         log_weights = F.log_softmax(torch.cat([never, logits[:, 1:]], 1), dim=1)
+        means, least = (self.anchors + shifts).clamp(low, high), 0.005
+        if self.edge is not None:
+            # A narrow component just past the longest wait would explain the censored rows, and
+            # forecast a rush that nothing supports. So the later a component, the wider it is.
+            least = least + 1.45 * torch.sigmoid(4 * (means - self.edge + 0.5))
         return MixtureHazard(
             log_weights[:, 1:],
             log_weights[:, 0],
-            (self.anchors + shifts).clamp(low, high),
-            0.005 + 1.5 * torch.sigmoid(spreads + self.spread_offset),
+            means,
+            least + (1.505 - least) * torch.sigmoid(spreads + self.spread_offset),
             F.softmax(self.scores(context), dim=1) + 1e-12,
             (3 * self.affinities).clamp(-15, 15).to(context.dtype).exp(),
         )

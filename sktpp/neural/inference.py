@@ -120,8 +120,8 @@ class NumpyHazard(Hazard):
         if not self.inner.is_closed_form:
             return super().draw(owners, start, width, uniforms, scale)
         given = (owners, start / self.scale, width / self.scale, uniforms)
-        owners, start, width, uniforms = (to_tensor(each, self.device) for each in given)
-        found = self.inner.draw(owners, start, width, uniforms, scale / self.scale)
+        rows, begin, length, numbers = (to_tensor(each, self.device) for each in given)
+        found = self.inner.draw(rows, begin, length, numbers, scale / self.scale)
         happens, times, chances = (each.cpu().numpy() for each in found)
         return happens, times * self.scale, chances
 

@@ -68,16 +68,23 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
             own = (openings[chosen], lasts[chosen], table.covariates[chosen], spans[chosen])
             return Windows(tokens, *own, weights[chosen], self.module_.encoder.window, budget, rng)
 
-        self._train(lambda: self._build_network(spans, table.covariates.shape[1]), rows, windows)
+        self._train(lambda: self._build_network(table, spans), rows, windows)
 
-    def _build_network(self, spans: Spans, n_covariates: int) -> Network:
+    def _build_network(self, table: Table, spans: Spans) -> Network:
         tokenizer, latent = self.tokenizer_, self._build_latent()
         size = self.hidden_size if latent is None else latent.lift.in_features
         counts = self.vocabulary_.counts + 0.1
         watched = (spans.silence + spans.width * spans.has_event / 2).sum()
         shares = counts / counts.sum() * np.count_nonzero(spans.classes >= 0) / watched
+        last = tokenizer.class_of_token[self.vocabulary_.last_types(table.rows)]
+        by_chance = np.sum((counts / counts.sum()) ** 2)
+        repeats = (np.mean((last == spans.classes)[spans.classes >= 0]) - by_chance) / (
+            1.001 - by_chance
+        )
         tracked = torch.tensor(tokenizer.tracked) if self.shortcuts else None
-        scores = ClassScores(size, torch.tensor(shares).float(), tracked, tokenizer.counts_shape[1])
+        scores = ClassScores(
+            size, torch.tensor(shares).float(), tracked, tokenizer.counts_shape[1], repeats
+        )
         return Network(
             tokenizer,
             Embedding(tokenizer, self.hidden_size, self.shortcuts),
@@ -85,7 +92,7 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
             latent,
             self._build_head(scores, size, spans),
             size,
-            n_covariates,
+            table.covariates.shape[1],
             float((spans.low + spans.width).max()),
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -162,7 +162,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         sums, rows = np.zeros(shape), table.rows
         times = rows.store.clock.between(rows.origin, rows.cutoff)[:, None] + waits[places]
         for positions, network, states, last, covariates in self._states(table):
-            mean, log_std = network.latent.posterior(states)
+            mean, log_std = cast(Latent, network.latent).posterior(states)
             for draw in to_tensor(draws, states.device, torch.float32):
                 hazard = network.hazard(
                     mean + log_std.exp() * draw, last, covariates, torch.float64

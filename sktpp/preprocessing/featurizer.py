@@ -172,7 +172,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         yield from self._decayed(table, kinds, labels or ["record"], silence)
         if self._is_dated_:
             require_dates(clock)
-            days = clock.wall_days(rows.cutoff) + horizon * (clock.unit.total_seconds() / 86400)
+            days = clock.wall_days(rows.cutoff) + horizon * clock.unit_in_days
             yield from zip(_WEEKDAYS, weekdays(days) == np.arange(7)[:, None], strict=True)
             names = ("day_sin", "day_cos", "year_sin", "year_cos")
             yield from zip(names, waves(days, [1, YEAR]).T.round(5), strict=True)

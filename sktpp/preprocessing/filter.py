@@ -114,7 +114,7 @@ class IsolationForestFilter(HistoryTransformer):
         cleaned = self.fit(X)._transform(rows)
         if rows.store.is_series:
             was_known = ~np.isnan(rows.store.with_values(self.value_names_).values)
-            lost = (was_known & np.isnan(cleaned.store.values)).any(axis=1)
+            lost = np.sum(was_known & np.isnan(cleaned.store.values), axis=1) > 0
             marked = take_or(lost, rows.outcome, False)
         else:
             marked = rows.store.ids.isin(self.outlying_sequences_)[rows.sequence]

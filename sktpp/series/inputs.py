@@ -147,9 +147,10 @@ class WindowReader:
         level, deviation, _ = _level(take_or(store.values, records, np.nan), means)
         priors = [_Prior.learn(*parts) for parts in zip(level.T, deviation.T, spreads, strict=True)]
 
-        cycles, gap_in_days = (), 0.0
-        if calendar and clock.is_dated and clock.unit is not None:
-            gap_in_days = gap * clock.unit.total_seconds() / 86400
+        cycles: tuple[float, ...] = ()
+        gap_in_days = 0.0
+        if calendar and clock.is_dated:
+            gap_in_days = gap * clock.unit_in_days
             span = np.ptp(clock.wall_days(table.rows.cutoff))
             cycles = tuple(each for each in _CYCLES if 2 * gap_in_days <= each <= span / 1.9)
         unbounded = np.outer([-np.inf, np.inf], np.ones(2 * len(means)))
