@@ -41,7 +41,7 @@ from sktpp import (
 def read_purchases():
     """Return one record per customer and day of purchase."""
     log = pd.read_csv(DATA / "CDNOW_master.txt", sep=r"\s+")
-    log["date"] = pd.to_datetime(log["date"], format="%Y%m%d")
+    log["date"] = pd.to_datetime(log["date"].astype(str), format="%Y%m%d")
     return log[["customer_id", "date"]].drop_duplicates()
 
 

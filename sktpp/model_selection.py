@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -78,10 +79,13 @@ class TemporalSplit(BaseCrossValidator):
         Number of dates: the last of the table's `cutoffs` or, if it has none, dates that cut
         the rows into equal parts. The default is all of the table's, or else 5.
     cutoffs : time or list of times, optional
-        The dates themselves, instead of `n_splits`.
+        The dates themselves, instead of `n_splits`. Unless they are one whole number, they may
+        be passed first, without the keyword.
     """
 
-    def __init__(self, n_splits: int | None = None, *, cutoffs: Any = None) -> None:
+    def __init__(self, n_splits: Any = None, *, cutoffs: Any = None) -> None:
+        if cutoffs is None and not isinstance(n_splits, Integral):
+            n_splits, cutoffs = None, n_splits
         if not (NONE | COUNT).accepts(n_splits) or not (n_splits is None or cutoffs is None):
             raise ValueError(
                 f"Got n_splits={n_splits!r}. Pass either a whole number of at least 1 as "

@@ -26,7 +26,8 @@ def test_one_sequence_cannot_be_folded():
 
 
 @pytest.mark.parametrize(
-    "splitter", [TemporalSplit(), TemporalSplit(2), TemporalSplit(cutoffs=[4, 7])]
+    "splitter",
+    [TemporalSplit(), TemporalSplit(2), TemporalSplit([4, 7]), TemporalSplit(cutoffs=[4, 7])],
 )
 def test_a_temporal_split_is_the_log_as_it_stood(splitter):
     X, _ = make_xy(LOG, **COLUMNS, cutoffs=[4, 7])

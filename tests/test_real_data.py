@@ -53,7 +53,7 @@ def test_cdnow_counts_its_silences(data_dir):
     )
     with pytest.raises(ValueError, match="look like dates"):
         make_xy(log, **columns, end="last")
-    log = log.assign(date=pd.to_datetime(log["date"], format="%Y%m%d")).drop_duplicates(
+    log = log.assign(date=pd.to_datetime(log["date"].astype(str), format="%Y%m%d")).drop_duplicates(
         list(columns.values())
     )
     _, counts = make_xy(

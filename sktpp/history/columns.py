@@ -52,8 +52,8 @@ def read_time_column(records: pd.DataFrame, name: Hashable) -> pd.Index:
     if times.dtype.kind in "if" and _spell_dates(times.to_numpy()):
         raise ValueError(
             f"Column {name!r} holds numbers such as {times.dropna()[0]:.0f}, which look like "
-            "dates. Parse it with pd.to_datetime(..., format='%Y%m%d'), or subtract its minimum "
-            "if it is a numeric clock."
+            "dates. Parse it with pd.to_datetime(column.astype(str), format='%Y%m%d'), or "
+            "subtract its minimum if it is a numeric clock."
         )
     return times
 

@@ -50,6 +50,8 @@ class RecurrentEncoder(Encoder):
         memory: Memory | None = None,
         lengths: Tensor | None = None,
     ) -> tuple[Tensor, Memory | None]:
+        if memory and inputs.shape[1] == 1:
+            return self._step(inputs, memory)
         start = memory and tuple(each.transpose(0, 1).contiguous() for each in memory)
         width = inputs.shape[1]
         if lengths is None or bool((lengths == width).all()):
@@ -59,6 +61,16 @@ class RecurrentEncoder(Encoder):
             states, last = self.lstm(packed, start)
             states = nn.utils.rnn.pad_packed_sequence(states, True, total_length=width)[0]
         return self.dropout(states + inputs), tuple(each.transpose(0, 1) for each in last)
+
+    def _step(self, inputs: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
+        """Take one token, as simulation does. The fused kernel is slow at that."""
+        state, layers = inputs[:, 0], []
+        for layer, weights in enumerate(self.lstm.all_weights):
+            state, cell = torch.lstm_cell(state, [each[:, layer] for each in memory], *weights)
+            layers.append((state, cell))
+        return state[:, None] + inputs, tuple(
+            torch.stack(each, 1) for each in zip(*layers, strict=True)
+        )
 
 
 class _Block(nn.Module):

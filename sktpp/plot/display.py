@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from textwrap import fill
 from typing import Any, Self
 
 import pandas as pd
@@ -40,7 +41,8 @@ class Display(ABC):
         if ax is None:
             _, ax = pyplot.subplots(layout="constrained")
         self._draw(ax)
-        ax.set(xlabel=as_text(self.xlabel), ylabel=as_text(self.ylabel))
+        xlabel, ylabel = (fill(as_text(label), 50) for label in (self.xlabel, self.ylabel))
+        ax.set(xlabel=xlabel, ylabel=ylabel)
         self.ax_, self.figure_ = ax, ax.figure
         return self
 

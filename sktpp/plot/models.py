@@ -79,7 +79,9 @@ class KernelDisplay(Display):
         lags = self.data.index
         add_legend(ax, ax.plot(lags, self.data.to_numpy()), self.data.columns)
         if 0 < lags[0] < lags[-1] / 1000:  # A power law is a straight line on these axes.
-            ax.set(xscale="log", yscale="log")
+            peaks = self.data.max()[self.data.max() > 0]
+            limits = (peaks.min() / 1000, 2 * peaks.max()) if len(peaks) else (None, None)
+            ax.set(xscale="log", yscale="log", ylim=limits)
 
 
 class LatentSpaceDisplay(Display):
@@ -109,7 +111,7 @@ class LatentSpaceDisplay(Display):
 
 
 class TrainingCurveDisplay(Display):
-    """A neural model's loss by epoch."""
+    """A neural model's loss by epoch. VNTPP's training loss includes its KL and reconstruction."""
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
