@@ -267,5 +267,5 @@ if __name__ == "__main__":
     quality = [taxi, stackoverflow, mimic, synthetic, coarse, easytpp_mimic]
     speed = [training_speed, attention_speed, live, long_sequence]
     run_sections(
-        __doc__, quality + speed, seeds=3, jobs=1, device="auto", models="all", sequences=2000
+        __doc__, quality + speed, seeds=3, jobs=1, device="auto", models="all", sequences=1000
     )

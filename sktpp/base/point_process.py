@@ -46,7 +46,7 @@ class BasePointProcess(NextEventProcess):
 
     def _paths_at_once(self) -> int:
         """Return how many paths' states fit in memory together."""
-        return 2**17 // max(len(self.classes_), 16)
+        return 2**19 // max(len(self.classes_), 16)
 
     def _learn_outcomes(self, table: Table, classes: Array, weights: Array) -> None:
         self.endings_ = Endings.learn(table.rows, weights, self.vocabulary_)
