@@ -27,7 +27,7 @@ _THREADED = 400_000
 class Shape:
     """The parameters in which the likelihood is not concave.
 
-    `kernel` is a `Kernel`. `marks` and `covariates` are the coefficients of the standardised columns.
+    `kernel` is a `Kernel`. `marks` and `covariates` are the standardised columns' coefficients.
     """
 
     kernel: Any

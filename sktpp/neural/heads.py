@@ -168,7 +168,8 @@ class MixtureHead(nn.Module):
         )
         never = logits[:, :1] - (3 if self.may_end else 1e4)
         log_weights = F.log_softmax(torch.cat([never, logits[:, 1:]], 1), dim=1)
-        means, least = (self.anchors + shifts).clamp(low, high), 0.005
+        means = (self.anchors + shifts).clamp(low, high)
+        least: Tensor | float = 0.005
         if self.edge is not None:
             # A narrow component just past the longest wait would explain the censored rows, and
             # forecast a rush that nothing supports. So the later a component, the wider it is.
