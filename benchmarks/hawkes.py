@@ -41,13 +41,16 @@ def fits(_):
         race_all(label, make_hawkes(baseline, adjacency, 2.0, end, random_state=0), end, 2.0, floor)
 
 
-def shapes(_):
-    """Short sequences and real data; of the peers only tick takes several sequences"""
+def short(_):
+    """Many sequences, which of the peers only tick takes"""
     baseline, adjacency, end = peer("hawkes_peers").problem(3, 12)
     log = make_hawkes(baseline, adjacency, 2.0, end, 100_000, random_state=0).dropna()
     log = log.assign(sequence=pd.factorize(log["sequence"])[0], event=log["event"].astype(int))
     race("100,000 short sequences, fixed, tick", log, "last", 2.0, [tick], 30)
 
+
+def real(_):
+    """Real data"""
     log = read_events("retweet_tideh")
     log = log.assign(time=log["time"] / 3600, event=pd.factorize(log["type"])[0])
     race("retweet, fixed, tick", log, "last", 2.0, [tick], 30)
@@ -140,5 +143,5 @@ def quakes(_):
 
 
 if __name__ == "__main__":
-    sections = [fits, shapes, simulations, reliability, scaling, startup, quakes]
+    sections = [fits, short, real, simulations, reliability, scaling, startup, quakes]
     run_sections(__doc__, sections, problems=1000)

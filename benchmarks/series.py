@@ -106,6 +106,8 @@ def errors_over_seeds(model, seeds, X, y, X_test, y_test):
 def accuracy(options):
     """Test MAE of the next record"""
     for title, log, columns, season in data_sets():
+        if options.sets != "all" and title not in options.sets.split(";"):
+            continue
         parts = X, y, X_test, y_test = split(log, columns)
         ridge = make_pipeline(StandardScaler(), RidgeCV(np.logspace(-2, 4, 13)))
         boosting = HistGradientBoostingRegressor(loss="absolute_error", random_state=0)
@@ -116,7 +118,7 @@ def accuracy(options):
         }
         if season is not None:
             baselines["seasonal"] = mae(seasonal_last_value(log, columns, season, X_test), y_test)
-        if title in ("INEM", "bike") and options.peers:
+        if title in ("INEM", "bike"):
             for name in ("NHITS", "LSTM"):
                 theirs, baselines[name] = timed(
                     partial(neuralforecast, name, log, columns, y_test), most=1
@@ -229,4 +231,4 @@ def transformers(_):
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, [accuracy, paper, spikes, transformers], seeds=3, peers=1)
+    run_sections(__doc__, [accuracy, paper, spikes, transformers], seeds=3, sets="all")

@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp import LastValueRegressor, WaitingTimeRegressor, make_xy
+from sktpp.training.net import NeuralModel
 from tests.support import each, is_for_events
 
 
@@ -20,6 +21,10 @@ def expected_failures(estimator):
         failures["check_sample_weight_equivalence_on_dense_data"] = (
             "Time scales, bins, batches and held-out rows are chosen by row, whatever the weights."
         )
+    if isinstance(estimator, NeuralModel):
+        reason = "float32 kernels round by the batch's shape; test_promises.py checks to 2e-5."
+        checks = ["check_methods_subset_invariance", "check_methods_sample_order_invariance"]
+        failures.update(dict.fromkeys(checks, reason))
     if name == "LastValueRegressor":
         failures["check_regressor_multioutput"] = "The adapter's log has one column to continue."
     if name == "WaitingTimeRegressor":

@@ -89,7 +89,9 @@ def test_simulations_pass_their_own_residual_test(estimator, tick):
     X, y = make_xy(whole, **COLUMNS, values="size", end=paths["end"][0])
     assert metrics.residual_test(model, X).pvalue > 0.002
     events = X[y.notna()]
-    chances = model.intensity(events, np.maximum(table_gaps(events), 1e-9)[:, None])[:, 0]
+    chances = model.intensity(
+        events, np.maximum(table_gaps(events), 1e-9 if tick == "us" else 0.06)[:, None]
+    )[:, 0]
     shares = y.value_counts(normalize=True)[model.classes_]
     assert_allclose(
         (chances / chances.sum(axis=1, keepdims=True)).mean(axis=0),

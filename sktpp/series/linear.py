@@ -54,27 +54,41 @@ def _features(
         own = means[:, :, source]
         parts = [2 * own, own * lead, 0.5 * window.values[:, :, source] * lag_priors]
         if is_panel:  # Among many sequences, an unusual one drifts back towards the rest.
-            scale = window.scale[:, source, None]
+            scale, counts = window.scale[:, source, None], window.known[:, :, source].sum(axis=1)
             pull = (window.level[:, source, None] - reader.means[source]) / np.where(
                 scale > 0, scale, np.inf
             )
-            pull = np.arcsinh(pull / 5) * 5
+            # Skewed values drift differently from above and below, and most when few are known.
+            size = window.context[:, source, None]
+            pulls = np.hstack(
+                [
+                    np.arcsinh(pull / 5) * 5,
+                    2 * size.clip(0),
+                    2 * (size - 1).clip(0),
+                    np.ones_like(size),
+                ]
+            )
             parts += [
-                pull,
-                pull * lead,
-                pull / np.maximum(window.known[:, :, source].sum(1), 1)[:, None],
+                pulls,
+                pulls * lead / 2,
+                pulls / np.maximum(counts, 1)[:, None],
+                pulls * (counts == 1)[:, None],
             ]
         yield own[:, 0], np.concatenate(parts + shared, axis=1)
 
 
 @dataclass(frozen=True)
 class LinearPath:
-    """One regression per target. With all coefficients 0, it repeats the last value."""
+    """One regression per target. With all coefficients 0, it repeats the last value.
+
+    `optimism` is how much larger its errors are on rows left out than on those fitted.
+    """
 
     sources: Array
     is_panel: bool
     coefs: list[Array]
     intercepts: Array
+    optimism: Array
 
     @classmethod
     def learn(
@@ -88,7 +102,7 @@ class LinearPath:
         is_robust: bool,
     ) -> LinearPath:
         """Fit to scaled targets, whose `weights` are 0 where they are missing."""
-        coefs, intercepts = [], np.zeros(len(sources))
+        coefs, intercepts, optimism = [], np.zeros(len(sources)), np.ones(len(sources))
         for column, (guess, features) in enumerate(_features(window, reader, sources, is_panel)):
             used = weights[:, column] > 0
             features, given = features[used], weights[used, column]
@@ -106,7 +120,9 @@ class LinearPath:
                 errors = wanted - ridge.predict(features)
             coefs.append(ridge.coef_)
             intercepts[column] = ridge.intercept_
-        return cls(sources, is_panel, coefs, intercepts)
+            fitted = np.average(errors**2, weights=shares) + 1e-300
+            optimism[column] = np.clip(-ridge.best_score_ / fitted, 1, 9) ** 0.5
+        return cls(sources, is_panel, coefs, intercepts, optimism)
 
     def predict(self, window: Window, reader: WindowReader) -> Array:
         """Return the scaled predictions, as ``(n_rows, n_targets)``."""

@@ -99,7 +99,8 @@ class Attain(nn.Module):
 class SeriesNetwork(nn.Module):
     """An encoder and a head, which predict what the linear path leaves, and its quantiles.
 
-    `start` holds the quantiles of those leftovers in training, as ``(targets, quantiles)``.
+    `start` holds the quantiles of those leftovers in training, as ``(targets, quantiles)``, in
+    units of each row's `noise`.
     """
 
     def __init__(
@@ -125,23 +126,29 @@ class SeriesNetwork(nn.Module):
         self.start: Tensor
         self.register_buffer("start", start)
 
-    def predict(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
+    def predict(self, steps: Tensor, gaps: Tensor, real: Tensor, noise: Tensor) -> Encoded:
         """Return the point predictions, the quantiles in order, and the attention weights."""
         summary, last, attention = self.encoder(steps, gaps, real)
         if self.mix is not None:
             summary = F.silu(self.mix(torch.cat([summary, last, steps[:, -1]], dim=1)))
         outputs = self.output(self.dropout(summary)).float().unflatten(1, (len(self.start), -1))
         point = outputs[..., 0]
-        stretch = outputs[..., 1:].mean(-1, keepdim=True).clamp(-8, 8).exp()
+        stretch = outputs[..., 1:].mean(-1, keepdim=True).clamp(-8, 8).exp() * noise[..., None]
         quantiles = point.detach()[..., None] + stretch * (
             self.start + 0.2 * outputs[..., 1:].tanh()
         )
         return point, quantiles.sort(dim=-1).values, attention
 
     def forward(
-        self, steps: Tensor, gaps: Tensor, real: Tensor, targets: Tensor, weights: Tensor
+        self,
+        steps: Tensor,
+        gaps: Tensor,
+        real: Tensor,
+        noise: Tensor,
+        targets: Tensor,
+        weights: Tensor,
     ) -> Tensor:
-        point, quantiles, _ = self.predict(steps, gaps, real)
+        point, quantiles, _ = self.predict(steps, gaps, real, noise)
         if self.loss == "huber":
             losses = F.smooth_l1_loss(point, targets, reduction="none", beta=0.25)
         else:

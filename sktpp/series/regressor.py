@@ -105,7 +105,7 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
             window, left, shares = leftovers(spread_sample(len(horizon), 4000))
             start = [
                 np.quantile(column[used > 0] if used.any() else [0], self.quantiles_)
-                for column, used in zip(left.T, shares.T, strict=True)
+                for column, used in zip((left / self._noise(window)).T, shares.T, strict=True)
             ]
             n_inputs = window.steps(self.reader_.is_local).shape[-1]
             return SeriesNetwork(
@@ -176,6 +176,12 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
             width.clip(0.3, 3) if self.reader_.is_local else 1
         )
 
+    def _noise(self, window: Window) -> Array:
+        """Return how much each target moved from record to record, which intervals follow."""
+        moves = abs(np.diff(window.values, axis=1)).sum(axis=1)
+        noise = np.sqrt((moves + 2) / (np.maximum(window.known.sum(axis=1), 1) + 2))
+        return np.where(self._anchors_ >= 0, noise[:, self._anchors_], 1)
+
     def _linear(self, window: Window) -> Array | float:
         return 0.0 if self.linear_ is None else self.linear_.predict(window, self.reader_)
 
@@ -184,6 +190,7 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
             "steps": to_tensor(window.steps(self.reader_.is_local), device),
             "gaps": to_tensor(window.gaps, device, torch.float32),
             "real": to_tensor(window.real, device),
+            "noise": to_tensor(self._noise(window), device, torch.float32),
         }
 
     @torch.no_grad()
@@ -202,6 +209,9 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
             window = self.reader_.read(table[rows], horizon[rows])
             point, quantiles, attention = network.predict(**self._to_inputs(window, device))
             outputs = torch.cat([point[..., None], quantiles], dim=-1).cpu().numpy()
+            if self.linear_ is not None:
+                offsets = outputs[..., 1:] - outputs[..., :1]
+                outputs[..., 1:] = outputs[..., :1] + offsets * self.linear_.optimism[:, None]
             level, scale = self._frame(window)
             centre = level + scale * self._linear(window)
             yield rows, centre[..., None] + scale[..., None] * outputs, attention
