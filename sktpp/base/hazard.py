@@ -57,6 +57,10 @@ class Hazard(ABC):
         """Return the integral of `total`."""
         return self.integrals(start, width).sum(-1)
 
+    def pooled(self) -> Hazard:
+        """Return a hazard of the same `total`, with fewer classes if that is faster."""
+        return self
+
     def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """Return `total`, and a function that sums each class's rates over times with weights."""
         rates = self.rates(times)

@@ -68,7 +68,7 @@ def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tup
         wait, spent = wait + step * accepted, spent + gain * accepted
         step = step * np.minimum(np.maximum(0.8 / (excess + 1e-9), 0.1), 8)
 
-        going = (spent < _ENOUGH) & (wait < forever) & (mass[active] >= 0)
+        going = (spent < _ENOUGH) & (wait < forever) & ~np.isnan(step)
         fading = np.flatnonzero(going & accepted & (rates[:, -1] * wait <= 1e-5 * spent))
         if len(fading):
             rest = np.full((len(fading), 1), forever)
@@ -102,7 +102,7 @@ def invert(hazard: Hazard, start: Array, targets: Array, scale: float) -> Array:
 
     Takes Newton steps on the logarithms of both, and halves a bracket when those falter.
     """
-    found, active = np.empty(len(start)), np.arange(len(start))
+    hazard, found, active = hazard.pooled(), np.empty(len(start)), np.arange(len(start))
     low = np.full(len(start), np.log(scale / FOREVER) - 10)
     high = np.full(len(start), np.log(scale * FOREVER))
     guess, moved = np.full(len(start), np.log(scale)), high - low

@@ -13,7 +13,8 @@ from sktpp.base.classes import Vocabulary
 from sktpp.base.covariates import CovariateEncoder
 from sktpp.base.estimator import Table
 from sktpp.base.ticks import event_gaps
-from sktpp.hawkes.exponential import ExponentialHazard, ExponentialKernel
+from sktpp.hawkes.exponential import ExponentialKernel
+from sktpp.hawkes.exponential_hazard import ExponentialHazard
 from sktpp.hawkes.fitting import Problem, Solution
 from sktpp.hawkes.gaussian import GaussianKernel
 from sktpp.hawkes.process import BaseHawkes

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg import expm
 
 from sktpp.base.compiled import compiled
-from sktpp.hawkes.kernel import HawkesHazard, Kernel, Sources
+from sktpp.hawkes.exponential_hazard import ExponentialHazard
+from sktpp.hawkes.kernel import Bookmarks, Kernel, Sources
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, take_or
 
@@ -20,6 +20,8 @@ _FORGOTTEN = 200.0
 def _walk(
     records: tuple[Array, ...],
     rows: tuple[Array, ...],
+    bookmark: tuple[Array, ...],
+    jumps: Array,
     decay: float,
     with_ties: bool,
     out: Array,
@@ -29,51 +31,69 @@ def _walk(
 ) -> None:
     """Carry each type's decayed count along the records, and read it off at each row.
 
-    Adds the kernels' integral over each row's wait to `mass`, and writes the count at its end,
-    times `scale`, to `out`. Records at that very time count only `with_ties`.
+    Writes the count at the end of a row's wait, times `scale`, to `out`; records at that very time
+    count only `with_ties`. Given weights, adds the kernels' integral over the wait to `mass`. Given
+    `jumps`, a record adds its type's row of them instead of 1. The walk goes on from `bookmark`,
+    and leaves it where it ends.
     """
     times, types, offsets, codes, strengths = records
     sequences, stops, cutoffs, untils, weights, slots = rows
-    n_types, width = len(mass), out.shape[2]
+    (state, place, moment), size, width = bookmark, len(mass), out.shape[2]
     shift, n_slots = int(np.log2(width)), len(out) * width
     least = 1e-18 if out.itemsize == 4 else 0.0
-    state = np.zeros(n_types + 1)
-    current, position, now = -1, 0, times[0]
-    known_lag, known_fade = 0.0, 1.0
+    current, position, now = place[0], place[1], moment[0]
+    # The counts are `state * level`, so that fading costs the same however many types there are.
+    level, known_lag, known_fade = 1.0, 0.0, 1.0
     for row in range(len(stops)):
         stop, cutoff, until = stops[row], cutoffs[row], untils[row]
         if sequences[row] != current:
             current = sequences[row]
-            position, now = offsets[current], cutoff
-            for kind in range(n_types):
+            position, now, level = offsets[current], cutoff, 1.0
+            for kind in range(size):
                 state[kind] = 0.0
+        leap = (stop - position) >> 1
+        while leap > 8:  # Skip what the row has forgotten, by bisection.
+            is_old = decay * (times[stop - 1] - times[min(position + leap, stop - 1)]) >= _FORGOTTEN
+            position, leap = position + leap * is_old, leap >> 1
         while position < stop and (with_ties or times[position] < until):
             time = times[position]
             if position + 1 == stop or decay * (times[stop - 1] - time) < _FORGOTTEN:
                 lag = decay * (time - now)
                 if lag > 0:
-                    fade = known_fade if lag == known_lag else np.exp(-min(lag, _FORGOTTEN))
-                    for kind in range(n_types):
-                        faded = state[kind] * fade
+                    level *= known_fade if lag == known_lag else np.exp(-min(lag, _FORGOTTEN))
+                if level < 1e-40:
+                    for kind in range(size):
+                        faded = state[kind] * level
                         state[kind] = faded if faded > 1e-86 else 0.0
-                state[codes[types[position]]] += strengths[position] if len(strengths) else 1.0
+                    level = 1.0
+                code = codes[types[position]]
+                strength = (strengths[position] if len(strengths) else 1.0) / level
+                if not len(jumps):
+                    state[code] += strength
+                elif code < len(jumps):
+                    for kind in range(size):
+                        state[kind] += strength * jumps[code, kind]
                 now = time
             position += 1
 
         lead, span = decay * max(cutoff - now, 0), decay * (until - cutoff)
-        before = 1.0 if lead == 0 else np.exp(-lead) if lead < _FORGOTTEN else 0.0
+        before = level if lead == 0 else level * np.exp(-lead) if lead < _FORGOTTEN else 0.0
         known_lag, known_fade = span, np.exp(-min(span, _FORGOTTEN))
-        spent = span * (1 - span / 2 * (1 - span / 3)) if span < 1e-4 else 1 - known_fade
-        spent *= before * weights[row]
-        for kind in range(n_types):
-            mass[kind] += spent * state[kind]
+        if len(weights):
+            spent = span * (1 - span / 2 * (1 - span / 3)) if span < 1e-4 else 1 - known_fade
+            spent *= before * weights[row]
+            for kind in range(size):
+                mass[kind] += spent * state[kind]
         slot = slots[row]
         if 0 <= slot < n_slots:
-            level = before * known_fade * scale
-            target = out[slot >> shift, column : column + n_types, slot & (width - 1)]
-            for kind in range(n_types):
-                value = state[kind] * level
+            factor = before * known_fade * scale
+            target = out[slot >> shift, column : column + size, slot & (width - 1)]
+            for kind in range(size):
+                value = state[kind] * factor
                 target[kind] = value if value > least else 0.0
+    place[0], place[1], moment[0] = current, position, now
+    for kind in range(size):
+        state[kind] *= level
 
 
 @compiled
@@ -101,42 +121,40 @@ class ExponentialKernel(Kernel):
     def fill(
         self, rows: Rows, sources: Sources, weights: Array, slots: Array, out: Array, scale: float
     ) -> Array:
-        waits = (rows.cutoff, rows.until, weights, slots)
-        return self._sum(rows, sources, waits, False, out, scale)
-
-    def _sum(
-        self,
-        rows: Rows,
-        sources: Sources,
-        waits: tuple[Array, ...],
-        with_ties: bool,
-        out: Array,
-        scale: float,
-    ) -> Array:
-        store, mass = rows.store, np.zeros((self.n_parts, sources.n_types))
-        if not len(store.times):
-            out[:, 1:] = 0
-            return mass
-        records = _frozen(store.times, store.types, store.offsets, sources.codes, sources.strengths)
-        views = _frozen(rows.sequence, rows.stop, *waits)
+        mass = np.zeros((self.n_parts, sources.n_types))
+        records, per_tick = self._prepare(rows, sources)
+        waits = _frozen(rows.sequence, rows.stop, rows.cutoff, rows.until, weights, slots)
         for part, decay in enumerate(self.decays):
-            per_tick, column = decay / store.clock.ticks_per_unit, 1 + part * sources.n_types
-            _walk(records, views, per_tick, with_ties, out, column, decay * scale, mass[part])
+            start, column = _opening(rows, sources.n_types), 1 + part * sources.n_types
+            where = (out, column, decay * scale, mass[part])
+            _walk(records, waits, start, np.zeros((0, 0)), per_tick[part], False, *where)
         return mass
 
+    def _prepare(self, rows: Rows, sources: Sources) -> tuple[tuple[Array, ...], Array]:
+        store = rows.store
+        records = _frozen(store.times, store.types, store.offsets, sources.codes, sources.strengths)
+        return records, self.decays / store.clock.ticks_per_unit
+
     def hazard(
-        self, rows: Rows, sources: Sources, baseline: Array, components: Array
+        self, rows: Rows, sources: Sources, baseline: Array, components: Array, bookmarks: Bookmarks
     ) -> ExponentialHazard:
-        origin = rows.origin
-        waits = (origin, origin, np.zeros(len(rows)), np.arange(len(rows), dtype=np.int32))
+        origin, n_classes = rows.origin, components.shape[1]
+        records, per_tick = self._prepare(rows, sources)
+        slots = np.arange(len(rows), dtype=np.int32)
+        waits = _frozen(rows.sequence, rows.stop, origin, origin, np.zeros(0), slots)
+        if "jumps" not in bookmarks:
+            bookmarks["jumps"] = tuple(np.array(each.T, order="C") for each in components)
+        jumps = bookmarks["jumps"]
 
         def excitation(with_ties: bool) -> Array:
-            sums = np.empty((len(rows), 1 + self.n_parts * sources.n_types, 1))
-            self._sum(rows, sources, waits, with_ties, sums, 1.0)
-            parts = sums[:, 1:, 0].reshape(len(rows), self.n_parts, -1).swapaxes(0, 1)
-            return (parts @ components.swapaxes(1, 2)).swapaxes(0, 1)
+            sums = np.empty((len(rows), self.n_parts * n_classes, 1))
+            for part in range(self.n_parts):
+                start = bookmarks.setdefault((part, with_ties), _opening(rows, n_classes))
+                where = (sums, part * n_classes, self.decays[part], np.zeros(n_classes))
+                _walk(records, waits, start, jumps[part], per_tick[part], with_ties, *where)
+            return sums.reshape(len(rows), self.n_parts, n_classes)
 
-        at_zero = baseline + excitation(False).sum(axis=1)
+        at_zero = baseline + np.einsum("rdk->rk", excitation(False))
         return ExponentialHazard(self.decays, components, baseline, excitation(True), at_zero)
 
     def candidates(
@@ -157,95 +175,14 @@ class ExponentialKernel(Kernel):
                 records = stronger[records]
 
 
+def _opening(rows: Rows, size: int) -> tuple[Array, ...]:
+    """Return the bookmark of a walk yet to start: its state, sequence and position, and time."""
+    return np.zeros(size + 1), np.array([-1, 0]), np.zeros(1, rows.cutoff.dtype)
+
+
 def _frozen(*arrays: Array) -> tuple[Array, ...]:
     """Return read-only contiguous views, so that one compiled version serves memory maps too."""
     views = tuple(np.ascontiguousarray(array).view() for array in arrays)
     for view in views:
         view.flags.writeable = False
     return views
-
-
-class ExponentialHazard(HawkesHazard):
-    """Rates ``baseline + sum(excitation * exp(-decays * t))``.
-
-    `excitation` has the shape ``(n_rows, n_decays, n_classes)``. At time 0 the rates are
-    `at_zero`, since simultaneous events do not excite each other.
-    """
-
-    per_row = ("baseline", "excitation", "at_zero")
-
-    def __init__(
-        self, decays: Array, components: Array, baseline: Array, excitation: Array, at_zero: Array
-    ) -> None:
-        self.decays, self.components, self.baseline = decays, components, baseline
-        self.excitation, self.at_zero = excitation, at_zero
-
-    def _fade(self, times: Array) -> Array:
-        return np.exp(np.maximum(-self.decays * times[..., None], -600))
-
-    def _fade_integral(self, start: Array, width: Array) -> Array:
-        return self._fade(start) * -np.expm1(-self.decays * width[..., None]) / self.decays
-
-    def _totals(self, fade: Array, level: Array | float) -> Array:
-        excited = np.einsum("rnd,rd->rn", fade, np.einsum("rdk->rd", self.excitation))
-        return np.einsum("rk->r", self.baseline)[:, None] * level + excited
-
-    def rates(self, times: Array) -> Array:
-        rates = self.baseline[:, None] + self._fade(times) @ self.excitation
-        return np.where(times[..., None] == 0, self.at_zero[:, None], rates)
-
-    def integrals(self, start: Array, width: Array) -> Array:
-        excited = self._fade_integral(start, width) @ self.excitation
-        return self.baseline[:, None] * width[..., None] + excited
-
-    def total(self, times: Array) -> Array:
-        return self._totals(self._fade(times), 1.0)
-
-    def integral(self, start: Array, width: Array) -> Array:
-        return self._totals(self._fade_integral(start, width), width)
-
-    def panel(self, times: Array) -> tuple[Array, Callable[[Array], Array]]:
-        fade = self._fade(times)
-
-        def mix(weights: Array) -> Array:
-            faded = np.einsum("rn,rnd->rd", weights, fade)
-            excited = np.einsum("rd,rdk->rk", faded, self.excitation)
-            return self.baseline * np.einsum("rn->r", weights)[:, None] + excited
-
-        return self._totals(fade, 1.0), mix
-
-    def excited(self, gaps: Array, types: Array, strengths: Array) -> ExponentialHazard:
-        faded = self.excitation * self._fade(gaps)[..., None]
-        jumps = (
-            self.components.transpose(2, 0, 1)[types]
-            * (strengths[:, None] * self.decays)[..., None]
-        )
-        at_zero = self.baseline + faded.sum(axis=1)
-        return ExponentialHazard(
-            self.decays, self.components, self.baseline, faded + jumps, at_zero
-        )
-
-    def expected_counts(self, start: Array, width: float) -> Array:
-        """Return each class's expected number of events in a window, offspring included.
-
-        The mean excitations, the baseline and the counts follow one linear differential equation.
-        """
-        n_decays, n_classes = self.components.shape[:2]
-        size, eye = n_decays * n_classes, np.eye(n_classes)
-        to_rates = np.hstack([*[eye] * (n_decays + 1), 0 * eye])
-        jumps = (self.components[..., :n_classes] * self.decays[:, None, None]).reshape(size, -1)
-        system = np.vstack([jumps, 0 * eye, eye]) @ to_rates
-        system[np.diag_indices(size)] -= np.repeat(self.decays, n_classes)
-        initial = (self.excitation * self._fade(start)[..., None]).reshape(len(start), size)
-        # Rates are measured per window, so that the matrix does not depend on the unit.
-        system[:-n_classes] *= width
-        with np.errstate(all="ignore"):
-            return (
-                np.hstack([initial, self.baseline])
-                * width
-                @ expm(system)[-n_classes:, :-n_classes].T
-            )
-
-    def smooth_for(self, times: Array) -> Array:
-        lengths = np.where(self.decays * times[:, None] < 40, 5 / self.decays, np.inf)
-        return lengths.min(axis=1) + 2 * times

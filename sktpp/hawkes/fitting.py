@@ -12,12 +12,13 @@ import numpy as np
 
 from sktpp.base.compiled import compiled, run_all
 from sktpp.base.estimator import Table
+from sktpp.base.limits import check_size
 from sktpp.hawkes.kernel import Sources
 from sktpp.hawkes.solver import maximise
 from sktpp.hawkes.tiles import TILE
 from sktpp.history.runs import Array
 
-_BUDGET = 2**28
+_BUDGET = 3 * 2**26
 """How many features are held at once. More are built a few classes at a time."""
 _THREADED = 400_000
 """The number of features from which threads pay."""
@@ -116,6 +117,7 @@ class Problem:
     n_threads: int
     device: str
     _built: tuple[Shape, Design] | None = field(default=None, init=False)
+    _room: Array | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self.tiles, self.slots, placed, self.totals = _lay_out(
@@ -167,26 +169,43 @@ class Problem:
         edges = [0, *(np.flatnonzero(np.diff(batch)) + 1), self.n_classes]
         return [range(first, last) for first, last in pairwise(edges)]
 
+    def make_room(self, shape: Shape) -> Array:
+        """Return memory for the features of any one group."""
+        most = max(self.tiles[each.stop] - self.tiles[each.start] for each in self.groups(shape))
+        check_size(
+            "The kernel sums of the commonest type's events",
+            (int(most) * TILE, self.n_columns(shape)),
+            "Merge rare types, use fewer decays or Gaussians, or fit on fewer sequences.",
+            itemsize=4,
+        )
+        return np.empty((most, self.n_columns(shape), TILE), np.float32)
+
     def designs(self, shape: Shape) -> Iterator[Design]:
         """Yield each group's design. Its memory is reused for the next, of any shape."""
+        if self._room is None or self._room.shape[1] != self.n_columns(shape):
+            self._room = self.make_room(shape)
+        mass = None
         for classes in self.groups(shape):
             held, design = self._built or (None, None)
             if design is None or held is not shape or design.classes != classes:
-                self._built = None
-                design = self.build(shape, classes, None if design is None else design.features)
+                design = self.build(shape, classes, self._room)
+                design = design if mass is None else replace(design, mass=mass)
                 self._built = shape, design
+            mass = design.mass
             yield design
 
-    def build(self, shape: Shape, classes: range, spare: Array | None = None) -> Design:
-        """Build the design of a run of classes, in `spare` if that has the right shape."""
+    def build(self, shape: Shape, classes: range, room: Array) -> Design:
+        """Build a group's design in `room`. Only the first gets the mass, which all share."""
         first, last = self.tiles[classes.start], self.tiles[classes.stop]
-        size = (last - first, self.n_columns(shape), TILE)
-        features = spare if spare is not None and spare.shape == size else np.empty(size, "f4")
+        features = room[: last - first]
         features[self.placed[first:last, -1] == 0] = 0  # A class's last tile has spare places.
         slots = self.slots - int(first) * TILE if first else self.slots
         exposure = self.exposure
         if len(shape.covariates):
-            factors, inside = self.baseline_factors(shape), (slots >= 0) & (slots < size[0] * TILE)
+            factors, inside = (
+                self.baseline_factors(shape),
+                (slots >= 0) & (slots < len(features) * TILE),
+            )
             features[slots[inside] // TILE, 0, slots[inside] % TILE] = factors[inside]
             exposure = float(factors @ self.exposures)
         sources = self.sources
@@ -194,7 +213,7 @@ class Problem:
             sources = replace(sources, strengths=np.exp(self.marks @ shape.marks))
 
         def fill(part: slice) -> Array:
-            rows, weights = self.table.rows[part], self.weights[part]
+            rows, weights = self.table.rows[part], self.weights[slice(0) if classes.start else part]
             return shape.kernel.fill(rows, sources, weights, slots[part], features, self.scale)
 
         # The pieces do not depend on the number of threads, so neither does the rounding.

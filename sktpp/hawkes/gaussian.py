@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from sktpp.base.compiled import compiled
-from sktpp.hawkes.kernel import HawkesHazard, Kernel, Sources
+from sktpp.hawkes.kernel import Bookmarks, HawkesHazard, Kernel, Sources
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs
 
@@ -133,8 +133,9 @@ class GaussianKernel(Kernel):
         for first in range(0, len(rows), size):
             part, where = rows[first : first + size], slots[first : first + size]
             begin, width = between(part.origin, part.cutoff), between(part.cutoff, part.until)
-            integrals = self.sums(Recent.of(part, sources), begin[:, None], width[:, None])[:, 0]
-            mass += np.tensordot(weights[first : first + size], integrals, 1)
+            if len(weights):
+                integrals = self.sums(Recent.of(part, sources), begin[:, None], width[:, None])
+                mass += np.tensordot(weights[first : first + size], integrals[:, 0], 1)
             wanted = (where >= 0) & (where < len(out) * out.shape[2])
             sums = self.sums(Recent.of(part[wanted], sources), (begin + width)[wanted, None], None)
             tiles, lanes = np.divmod(where[wanted], out.shape[2])
@@ -142,7 +143,7 @@ class GaussianKernel(Kernel):
         return mass
 
     def hazard(
-        self, rows: Rows, sources: Sources, baseline: Array, components: Array
+        self, rows: Rows, sources: Sources, baseline: Array, components: Array, bookmarks: Bookmarks
     ) -> GaussianHazard:
         return GaussianHazard(self, Recent.of(rows, sources), baseline, components)
 

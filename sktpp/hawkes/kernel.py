@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from sktpp.base import Hazard
 from sktpp.base.simulation import State
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
+
+Bookmarks = dict[Hashable, tuple[Array, ...]]
+"""Where a kernel notes how far it has read, so that the next sorted rows go on from there."""
 
 
 @dataclass(frozen=True)
@@ -70,12 +73,13 @@ class Kernel(ABC):
 
         The sums at a row's outcome, times `scale`, go to its slot of `out`, whose shape is
         ``(n_tiles, 1 + n_parts * n_types, tile)``, from column 1 on. A slot out of range is
-        skipped. Returns the weighted integrals over all rows' waits, as ``(n_parts, n_types)``.
+        skipped. Returns the weighted integrals over all rows' waits, as ``(n_parts, n_types)``;
+        with empty `weights` they are not wanted, and are 0.
         """
 
     @abstractmethod
     def hazard(
-        self, rows: Rows, sources: Sources, baseline: Array, components: Array
+        self, rows: Rows, sources: Sources, baseline: Array, components: Array, bookmarks: Bookmarks
     ) -> HawkesHazard:
         """Return the hazard of sorted rows, given each row's baseline per class."""
 

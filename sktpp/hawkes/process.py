@@ -17,7 +17,7 @@ from sktpp.base.classes import read_labels
 from sktpp.base.compiled import count_threads
 from sktpp.base.estimator import Table, require_outcomes
 from sktpp.hawkes.fitting import Problem, Shape, Solution
-from sktpp.hawkes.kernel import HawkesState, Kernel, Sources
+from sktpp.hawkes.kernel import Bookmarks, HawkesState, Kernel, Sources
 from sktpp.hawkes.search import search_effects
 from sktpp.hawkes.sensitivity import Coordinates, standard_errors
 from sktpp.hawkes.simulation import spectral_radius
@@ -147,17 +147,18 @@ class BaseHawkes(BasePointProcess):
 
     def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
         kernel, sources = self._kernel(), self._sources(table.rows.store)
-        size = max(1, 2**23 // (kernel.n_parts * max(self.adjacency_.shape)))
+        size = max(256, 2**19 // (kernel.n_parts * max(len(self.classes_), 16)))
+        bookmarks: Bookmarks = {}
         for first in range(0, len(table.rows), size):
             part = table[first : first + size]
             baseline = self._baselines(part.covariates)
-            hazard = kernel.hazard(part.rows, sources, baseline, self.components_)
+            hazard = kernel.hazard(part.rows, sources, baseline, self.components_, bookmarks)
             hazard.min_rate = self.min_rate_
             yield first + np.arange(len(part.rows)), hazard
 
     def _start(self, table: Table) -> HawkesState:
         sources, baseline = self._sources(table.rows.store), self._baselines(table.covariates)
-        hazard = self._kernel().hazard(table.rows, sources, baseline, self.components_)
+        hazard = self._kernel().hazard(table.rows, sources, baseline, self.components_, {})
         return HawkesState(hazard, self._strengths)
 
     def kernels(self, lags: Any) -> Array:

@@ -25,13 +25,17 @@ def search_decay(problem: Problem, shape: Shape, slowest: float, fastest: float)
     low, high = np.log(slowest), np.log(fastest)
     grid = np.linspace(low, high, int((high - low) / _GRID_STEP) + 3)
     n_coefs, n_rows = problem.n_classes * problem.n_columns(shape), len(problem.classes)
-    fraction, alive = max(1500, 8 * n_coefs) / n_rows, np.arange(len(grid))
+    fraction = max(1500, min(8 * n_coefs, 100 * problem.n_classes)) / n_rows
+    alive = np.arange(len(grid))
     while True:
         profile = _Profile(problem if fraction > 0.5 else problem.sample(fraction), shape)
         values = np.full(len(grid), -np.inf)
         values[alive] = [profile(point, 0.01) for point in grid[alive]]
         # Allow for chance, and for a peak that lies between two points.
         margin = 8 + 2 * n_coefs**0.5 + 0.1 * np.ptp(values[alive])
+        if len(profile.problem.classes) < min(4 * n_coefs, n_rows):
+            # So small a sample flatters a decay by up to 1/2 for each coefficient in use.
+            margin += np.count_nonzero(profile.tried[grid[values.argmax()]][1].coefs) / 2
         alive = np.flatnonzero(values > values.max() - margin)
         if profile.problem is problem or alive[-1] - alive[0] <= 2:
             break

@@ -74,21 +74,20 @@ def _scores(
     problem: Problem, solution: Solution, coordinates: Coordinates
 ) -> Iterator[tuple[Design, Array, Array, Array]]:
     """Yield each design, its rates, and by each coordinate the derivatives of its log rates
-    and of its classes' integrals."""
+    and its share of those of the integral."""
     shape, coefs = solution.shape, solution.coefs
     point, n_kernel = coordinates.of(shape), coordinates.n_kernel
+    room = problem.make_room(shape) if n_kernel else np.zeros(0)
     for design in problem.designs(shape):
         rates = _rates(design, coefs)
         scores, integrals = np.zeros((*rates.shape, len(point))), np.zeros(len(point))
-        summed, spare = coefs[design.classes].sum(axis=0), None
         for axis in range(n_kernel):
             nudge = _NUDGE * min(1, 5 * np.ptp(coordinates.bounds[axis]) / _MOST_EFFECT)
             for step in (nudge, -nudge):
                 moved = coordinates.shape_at(point + step * (np.arange(len(point)) == axis))
-                other = problem.build(moved, design.classes, spare)
+                other = problem.build(moved, design.classes, room)
                 scores[..., axis] += _rates(other, coefs) / rates / (2 * step)
-                integrals[axis] += other.mass @ summed / (2 * step)
-                spare = other.features
+                integrals[axis] += other.mass[1:] @ coefs[:, 1:].sum(axis=0) / (2 * step)
         if len(shape.covariates):
             covariates, factors = problem.table.covariates, problem.baseline_factors(shape)
             slots = problem.slots - problem.tiles[design.classes.start] * TILE
@@ -97,7 +96,8 @@ def _scores(
             scores.reshape(rates.size, -1)[slots[inside], n_kernel:] = (
                 shares[:, None] * covariates[inside]
             )
-            integrals[n_kernel:] = summed[0] * (factors * problem.exposures) @ covariates
+            baseline = coefs[design.classes, 0].sum()
+            integrals[n_kernel:] = baseline * (factors * problem.exposures) @ covariates
         yield design, rates, scores, integrals
 
 
