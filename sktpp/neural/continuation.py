@@ -16,7 +16,7 @@ from sktpp.history.runs import Array, run_ranges
 from sktpp.neural.encoders import Memory
 from sktpp.neural.inference import NumpyHazard
 from sktpp.neural.network import Network
-from sktpp.neural.tokens import Tokenizer, Tokens
+from sktpp.neural.tokens import Tape, Tokenizer, Tokens, count_decayed
 from sktpp.training.batches import to_tensor
 
 _PIECE = 256
@@ -36,15 +36,15 @@ def _join(parts: list[tuple[Array, Memory]]) -> Memory:
 
 
 def _read_on(
-    network: Network, tokens: Tokens, starts: Array, lasts: Array, memory: Memory | None
+    network: Network, tape: Tape, starts: Array, lasts: Array, memory: Memory | None
 ) -> Memory:
     """Encode from `starts` to `lasts`, and return the last states followed by the memory."""
-    numbers, done, device = np.arange(len(starts)), [], tokens.types.device
+    numbers, done, device = np.arange(len(starts)), [], tape.device
     while len(numbers):
         lengths = np.minimum(lasts - starts + 1, _PIECE)
         index = np.minimum(starts[:, None] + np.arange(lengths.max()), lasts[:, None])
         widths = to_tensor(lengths, device)
-        states, memory = network.encode(tokens.at(to_tensor(index, device)), memory, widths)
+        states, memory = network.encode(tape.at(index), memory, widths)
         bundle = (states[torch.arange(len(widths)), widths - 1], *(memory or ()))
         going = starts + lengths <= lasts
         done.append((numbers[~going], tuple(each[torch.from_numpy(~going)] for each in bundle)))
@@ -53,20 +53,20 @@ def _read_on(
     return _join(done)
 
 
-def recall(network: Network, tokens: Tokens, openings: Array, lasts: Array) -> Memory:
+def recall(network: Network, tape: Tape, openings: Array, lasts: Array) -> Memory:
     """Return the state and the memory of sorted rows. Each goes on from the one before it."""
     lasts, firsts, rows = np.unique(lasts, return_index=True, return_inverse=True)
     starts = np.maximum(openings[firsts], lasts - network.encoder.reach).astype(np.int64)
     is_fresh = np.append(True, starts[1:] > lasts[:-1])
     heads = np.flatnonzero(is_fresh)
     ranks = run_ranges(0, np.diff(heads, append=len(lasts)))
-    rounds = [(heads, _read_on(network, tokens, starts[heads], lasts[heads], None))]
+    rounds = [(heads, _read_on(network, tape, starts[heads], lasts[heads], None))]
     for rank in range(1, ranks.max() + 1):
         members, (earlier, bundle) = np.flatnonzero(ranks == rank), rounds[-1]
         places = torch.from_numpy(np.searchsorted(earlier, members - 1))
         memory = tuple(each[places] for each in bundle[1:])
         rounds.append(
-            (members, _read_on(network, tokens, lasts[members - 1] + 1, lasts[members], memory))
+            (members, _read_on(network, tape, lasts[members - 1] + 1, lasts[members], memory))
         )
     return tuple(each[torch.from_numpy(rows)] for each in _join(rounds))
 
@@ -108,7 +108,7 @@ class NeuralState(State):
             types,
             ages,
             tokenizer.describe(gaps, ages, places, marks, days),
-            tokenizer.count(types, gaps, np.arange(len(which) + 1), counts),
+            count_decayed(tokenizer.groups[types], gaps, counts, 1, np.arange(len(which))),
         )
         last = Tokens(*(to_tensor(each, device) for each in parts))
         states, memory = self.network.encode(

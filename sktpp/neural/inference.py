@@ -14,7 +14,7 @@ from sktpp.base import Hazard
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array, run_ranges
 from sktpp.neural.network import Network
-from sktpp.neural.tokens import Tokens
+from sktpp.neural.tokens import Tape
 from sktpp.neural.windows import pack
 from sktpp.training.batches import to_tensor
 
@@ -22,10 +22,10 @@ _BUDGET = 2**12
 
 
 def row_states(
-    network: Network, tokens: Tokens, openings: Array, lasts: Array
+    network: Network, tape: Tape, openings: Array, lasts: Array
 ) -> Iterator[tuple[Array, Tensor]]:
     """Yield the positions of some sorted rows and the encoder's state at their last tokens."""
-    device, reach = tokens.types.device, network.encoder.reach
+    device, reach = tape.device, network.encoder.reach
     # Tokens beyond an encoder's reach change nothing, so distant rows can start afresh.
     is_fresh = (np.diff(openings, prepend=-1) != 0) | (np.diff(lasts, prepend=0) > reach)
     is_fresh |= np.diff(lasts // max(8 * reach, 1), prepend=0) != 0 if reach < np.inf else False
@@ -52,7 +52,7 @@ def row_states(
             widths = (
                 torch.full((len(going),), piece, device=device) if first + piece < longest else None
             )
-            states, memory = network.encode(tokens.at(to_tensor(index, device)), memory, widths)
+            states, memory = network.encode(tape.at(index), memory, widths)
             wanted = slice(bounds[step], bounds[step + 1])
             places = owners[wanted] * len(steps) + offsets[wanted] - first
             found.append((rows[wanted], states.flatten(0, 1)[to_tensor(places, device)]))

@@ -134,7 +134,7 @@ class Network(nn.Module):
             summary = self.summarise(states)
         with torch.autocast(states.device.type, enabled=False):
             summary = summary.flatten(0, 1).index_select(0, places).float()
-            last = Tokens(*(each.flatten(0, 1) for each in tokens)).at(places)
+            last = Tokens(*(each.flatten(0, 1).index_select(0, places) for each in tokens))
             loss = -self.hazard(summary, last, covariates, torch.float32).log_likelihood(spans)
             if penalty is not None:  # A wait that is split into several rows pays once.
                 loss = loss + penalty.flatten()[places] * (spans.begin == 0)

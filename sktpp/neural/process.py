@@ -19,7 +19,7 @@ from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores
 from sktpp.neural.inference import NumpyHazard, row_states
 from sktpp.neural.network import Embedding, Latent, Network
-from sktpp.neural.tokens import Tokenizer, Tokens
+from sktpp.neural.tokens import Tape, Tokenizer, Tokens
 from sktpp.neural.windows import Windows
 from sktpp.parameters import FLAG
 from sktpp.training.batches import to_tensor
@@ -59,14 +59,14 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
             self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, self.calendar)
         spans = Spans.of(rows, classes, self.resolution_, self.mean_gap_)
         spans = spans.divided_by(self.tokenizer_.scale)
-        tokens, openings, lasts = self._tokenize(table, device)
+        tape, openings, lasts = self._tokenize(table, device)
         budget = self.batch_size
         if isinstance(budget, str):
-            budget = int(np.clip(4.5 * len(tokens.types) ** 0.5, 128, 8192))
+            budget = int(np.clip(4.5 * len(tape.types) ** 0.5, 128, 8192))
 
         def windows(chosen: Array, rng: np.random.Generator | None) -> Windows:
             own = (openings[chosen], lasts[chosen], table.covariates[chosen], spans[chosen])
-            return Windows(tokens, *own, weights[chosen], self.module_.encoder.window, budget, rng)
+            return Windows(tape, *own, weights[chosen], self.module_.encoder.window, budget, rng)
 
         self._train(lambda: self._build_network(table, spans), rows, windows)
 
@@ -96,7 +96,7 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
             float((spans.low + spans.width).max()),
         )
 
-    def _tokenize(self, table: Table, device: torch.device) -> tuple[Tokens, Array, Array]:
+    def _tokenize(self, table: Table, device: torch.device) -> tuple[Tape, Array, Array]:
         codes = self.vocabulary_.type_codes(table.rows.store)
         return self.tokenizer_.read(table.rows, codes, device)
 
@@ -106,13 +106,13 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
         if not len(table.rows):
             return
         network, device = self._placed_module()
-        tokens, openings, lasts = self._tokenize(table, device)
+        tape, openings, lasts = self._tokenize(table, device)
         size = max(1, 2**21 // len(self.classes_))
-        for positions, states in row_states(network, tokens, openings, lasts):
+        for positions, states in row_states(network, tape, openings, lasts):
             for first in range(0, len(positions), size):
                 part = positions[first : first + size]
                 covariates = to_tensor(table.covariates[part], device, torch.float32)
-                last = tokens.at(to_tensor(lasts[part], device))
+                last = tape.at(lasts[part])
                 yield part, network, states[first : first + size], last, covariates
 
     @torch.inference_mode()
@@ -124,13 +124,13 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
     @torch.inference_mode()
     def _start(self, table: Table) -> NeuralState:
         (network, device), rows = self._placed_module(), table.rows
-        tokens, openings, lasts = self._tokenize(table, device)
-        states, *memory = recall(network, tokens, openings, lasts)
+        tape, openings, lasts = self._tokenize(table, device)
+        states, *memory = recall(network, tape, openings, lasts)
         return NeuralState(
             network=network,
             tokenizer=self.tokenizer_,
             clock=rows.store.clock,
-            last=tokens.at(to_tensor(lasts, device)),
+            last=tape.at(lasts),
             states=states,
             memory=tuple(memory),
             covariates=to_tensor(table.covariates, device, torch.float32),

@@ -19,6 +19,7 @@ from sktpp.training.batches import to_tensor
 _LONGEST = 256
 """Position and age count up to this many events and typical gaps, so long sequences look alike."""
 _MOST_TRACKED = 24
+_STRIDE, _BLOCK = 16, 2**15
 _MEMORIES = np.array([2.0, 12.0, 100.0])
 """Time constants of the decayed counts, in typical gaps."""
 
@@ -36,23 +37,57 @@ class Tokens(NamedTuple):
     features: Tensor
     counts: Tensor
 
-    def at(self, index: Tensor) -> Tokens:
-        """Return the tokens at these positions, in the shape of `index`."""
-        flat = index.flatten()
-        return Tokens(*(each.index_select(0, flat).unflatten(0, index.shape) for each in self))
-
 
 @compiled
-def count_decayed(groups: Array, gaps: Array, firsts: Array, state: Array, out: Array) -> None:
-    """Write each token's decayed counts. A sequence starts at `firsts`, from its `state`."""
-    for sequence in range(len(firsts) - 1):
-        counts = state[min(sequence, len(state) - 1)].copy()
-        for token in range(firsts[sequence], firsts[sequence + 1]):
+def count_decayed(groups: Array, gaps: Array, saved: Array, stride: int, wanted: Array) -> Array:
+    """Return the decayed counts after the tokens `wanted`, given those before each `stride`th."""
+    out = np.empty((len(wanted), saved.shape[1], saved.shape[2]), np.float32)
+    counts, position = saved[0].copy(), 0
+    for place, target in enumerate(wanted):
+        if target < position - 1 or target // stride * stride >= position:
+            position = target // stride * stride
+            for group in range(len(counts)):
+                for memory in range(len(_MEMORIES)):
+                    counts[group, memory] = saved[target // stride, group, memory]
+        for token in range(position, target + 1):
             for memory in range(len(_MEMORIES)):
                 fade = np.exp(-gaps[token] / _MEMORIES[memory])
                 for group in range(len(counts)):
                     count = counts[group, memory] * fade + (group == groups[token])
-                    out[token, group, memory] = counts[group, memory] = count * (count > 1e-9)
+                    counts[group, memory] = count * (count > 1e-9)
+        position = target + 1
+        for group in range(len(counts)):
+            for memory in range(len(_MEMORIES)):
+                out[place, group, memory] = counts[group, memory]
+    return out
+
+
+@dataclass(frozen=True)
+class Tape:
+    """All tokens of some sequences, kept small and on the host until a batch is wanted.
+
+    Counts would take most of the room, so only those before every `_STRIDE`th token are `saved`.
+    `groups` are the tokens' places among the tracked classes, or -1. An opening's gap is infinite.
+    """
+
+    types: Array
+    ages: Array
+    features: Array
+    groups: Array
+    gaps: Array
+    saved: Array
+    device: torch.device
+
+    def at(self, index: Array) -> Tokens:
+        """Return the tokens at these positions, in the shape of `index`."""
+        counts = count_decayed(self.groups, self.gaps, self.saved, _STRIDE, index.ravel())
+        parts = (
+            self.types.take(index).astype(np.int64),
+            self.ages.take(index),
+            self.features.take(index, axis=0),
+            counts.reshape(*index.shape, *self.saved.shape[1:]),
+        )
+        return Tokens(*(to_tensor(each, self.device) for each in parts))
 
 
 @dataclass(frozen=True)
@@ -123,44 +158,42 @@ class Tokenizer:
         """The shape of one token's `counts`."""
         return len(self.tracked), len(_MEMORIES)
 
-    def read(self, rows: Rows, codes: Array, device: torch.device) -> tuple[Tokens, Array, Array]:
+    @property
+    def groups(self) -> Array:
+        """The place of each kind of token among the tracked classes, or -1."""
+        places = np.arange(1, len(self.tracked) + 1, dtype=np.int8)
+        return (self.class_of_token[:, None] == self.tracked) @ places - 1
+
+    def read(self, rows: Rows, codes: Array, device: torch.device) -> tuple[Tape, Array, Array]:
         """Return the tokens that sorted rows know, and each row's opening and last token."""
         store = rows.store
-        sequences, lengths = rows.reach()
-        firsts = run_offsets(lengths + 1)
-        heads = store.offsets[sequences]
-        records, places = run_ranges(heads, lengths), run_ranges(firsts[:-1] + 1, lengths)
-        heads = np.repeat(heads, lengths)
-        times = store.times[records]
-
-        types, (gaps, ages) = (
-            np.full(firsts[-1], len(self.class_of_token) - 1),
-            np.zeros((2, firsts[-1])),
-        )
-        types[places] = codes[store.types[records]]
-        earlier = store.times[np.maximum(records - 1, heads)]
-        gaps[places] = store.clock.between(earlier, times) / self.scale
-        ages[places] = store.clock.between(store.times[heads], times) / self.scale
         if self.calendar:
             require_dates(store.clock)
-        days = store.clock.wall_days(times) if self.calendar else None
-        features = np.zeros((firsts[-1], self.n_features), np.float32)
-        features[places] = self.describe(
-            gaps[places], ages[places], records - heads, store.values[records], days
-        )
-        counts = self.count(types, gaps, firsts, np.zeros((1, *self.counts_shape), np.float32))
-        openings = firsts[np.searchsorted(sequences, rows.sequence)]
-        tokens = Tokens(*(to_tensor(each, device) for each in (types, ages, features, counts)))
-        return tokens, openings, openings + rows.stop - rows.first
+        sequences, lengths = rows.reach()
+        firsts = run_offsets(lengths + 1)
+        size, all_positions = firsts[-1], run_ranges(-1, lengths + 1, np.int32)
+        all_heads = np.repeat(store.offsets[sequences].astype(np.int32), lengths + 1)
 
-    def count(self, types: Array, gaps: Array, firsts: Array, state: Array) -> Array:
-        """Return the decayed counts after each token."""
-        groups = (self.class_of_token[:, None] == self.tracked) @ np.arange(
-            1, len(self.tracked) + 1
-        )
-        counts = np.empty((len(types), *self.counts_shape), np.float32)
-        count_decayed(groups[types] - 1, gaps, firsts, state, counts)
-        return counts
+        types = np.full(size, len(self.class_of_token) - 1, np.int16)
+        gaps, ages = np.full(size, np.inf), np.zeros(size)
+        features = np.zeros((size, self.n_features), np.float32)
+        for first in range(0, size, _BLOCK):
+            places = first + np.flatnonzero(all_positions[first : first + _BLOCK] >= 0)
+            positions, heads = all_positions[places], all_heads[places]
+            records = heads + positions
+            times, earlier = store.times[records], store.times[np.maximum(records - 1, heads)]
+            types[places] = codes[store.types[records]]
+            gaps[places] = store.clock.between(earlier, times) / self.scale
+            ages[places] = store.clock.between(store.times[heads], times) / self.scale
+            days = store.clock.wall_days(times) if self.calendar else None
+            features[places] = self.describe(
+                gaps[places], ages[places], positions, store.values[records], days
+            )
+        groups, nothing = self.groups[types], np.zeros((1, *self.counts_shape), np.float32)
+        saved = count_decayed(groups, gaps, nothing, size, np.arange(_STRIDE - 1, size, _STRIDE))
+        tape = Tape(types, ages, features, groups, gaps, np.concatenate([nothing, saved]), device)
+        openings = firsts[np.searchsorted(sequences, rows.sequence)]
+        return tape, openings, openings + rows.stop - rows.first
 
     def describe(
         self, gaps: Array, ages: Array, positions: Array, marks: Array, days: Array | None

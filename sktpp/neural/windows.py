@@ -9,7 +9,7 @@ import torch
 
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array, run_ranges
-from sktpp.neural.tokens import Tokens
+from sktpp.neural.tokens import Tape
 from sktpp.training.batches import Batches, to_tensor
 
 
@@ -33,7 +33,7 @@ class Windows(Batches):
 
     def __init__(
         self,
-        tokens: Tokens,
+        tape: Tape,
         openings: Array,
         lasts: Array,
         covariates: Array,
@@ -43,8 +43,8 @@ class Windows(Batches):
         budget: int,
         rng: np.random.Generator | None,
     ) -> None:
-        self.tokens, self.lasts, self.budget, self.rng = tokens, lasts, budget, rng
-        self.device = tokens.types.device
+        self.tape, self.lasts, self.budget, self.rng = tape, lasts, budget, rng
+        self.device = tape.device
         self.total = float(weights[spans.classes >= 0].sum() or weights.sum())
         self.covariates, self.weights = (
             to_tensor(each, self.device, torch.float32) for each in (covariates, weights)
@@ -81,7 +81,7 @@ class Windows(Batches):
         places = self.lasts[rows] + np.repeat(np.arange(len(members)) * width - starts, n_rows)
         chosen = to_tensor(rows, self.device)
         return {
-            "tokens": self.tokens.at(to_tensor(index, self.device)),
+            "tokens": self.tape.at(index),
             "places": to_tensor(places, self.device),
             "covariates": self.covariates[chosen],
             "spans": self.spans[chosen],

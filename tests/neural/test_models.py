@@ -114,7 +114,7 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
     model = estimator.fit(X, y)
     tokens, _, lasts = model._tokenize(model._read_table(X), torch.device("cpu"))
     with torch.no_grad():
-        whole = model.module_.encode(tokens.at(torch.arange(len(tokens.types))[None]))[0][0]
+        whole = model.module_.encode(tokens.at(np.arange(len(tokens.types))[None]))[0][0]
         for chosen in (lasts, lasts[[3, 700, 1200]]):
             parts = list(inference.row_states(model.module_, tokens, 0 * chosen, chosen))
             assert sorted(np.concatenate([rows for rows, _ in parts])) == list(range(len(chosen)))
