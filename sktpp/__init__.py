@@ -8,6 +8,7 @@ from sktpp.history import last_records, make_x, make_xy
 if TYPE_CHECKING:
     from sktpp.base import NextEventClassifier, WaitingTimeRegressor, unwrap
     from sktpp.baselines import LastValueRegressor, MarkovRenewalEstimator, PoissonEstimator
+    from sktpp.cluster import dask_backend
     from sktpp.hawkes import HawkesExpEstimator, HawkesGaussianEstimator
     from sktpp.model_selection import SequenceKFold, TemporalSplit
     from sktpp.neural import (
@@ -49,6 +50,7 @@ _HOMES = {
     "VNTPPClassifier": "neural",
     "VNTPPEstimator": "neural",
     "WaitingTimeRegressor": "base",
+    "dask_backend": "cluster",
     "unwrap": "base",
 }
 _MODULES = ("datasets", "metrics", "plot")

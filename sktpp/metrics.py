@@ -21,6 +21,8 @@ from sklearn import metrics
 from sktpp.base import unwrap
 from sktpp.base.classes import as_series
 from sktpp.base.estimator import require_outcomes
+from sktpp.base.faces import share_correct
+from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows
 from sktpp.history.targets import count_events, durations, make_target
@@ -48,10 +50,15 @@ def log_likelihood(
     return float(total / max(count_events(read_rows(X)).sum(), 1))
 
 
-def _next_types(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, Array]:
-    """Return the rows that end in an event, and its class."""
+def _answered(X: pd.DataFrame) -> Rows:
     rows = read_rows(X)
     require_outcomes(rows, "score")
+    return rows
+
+
+def _next_types(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, Array]:
+    """Return the rows that end in an event, and its class."""
+    rows = _answered(X)
     if rows.store.schema.target in ("count", "values"):
         raise ValueError("This measures the next type. Build the table with target='event'.")
     is_given = y is not None and rows.store.schema.target == "event"
@@ -62,7 +69,7 @@ def _next_types(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, Array]:
 def accuracy(model: Any, X: pd.DataFrame, y: Any = None) -> float:
     """Return the share of next types predicted correctly."""
     X, y = _next_types(X, y)
-    return float(metrics.accuracy_score(y, unwrap(model).predict(X)))
+    return share_correct(y, unwrap(model).predict(X))
 
 
 def macro_f1(model: Any, X: pd.DataFrame, y: Any = None) -> float:
@@ -87,8 +94,7 @@ def type_diversity(model: Any, X: pd.DataFrame, y: Any = None) -> int:
 
 def _times(model: Any, X: pd.DataFrame, levels: list[float] | None) -> tuple[Array, Array, Array]:
     """Return the observed durations, their weights, and the predicted mean or quantiles."""
-    rows = read_rows(X)
-    require_outcomes(rows, "score")
+    rows = _answered(X)
     lengths, is_seen = durations(rows)
     if not is_seen.any():
         raise ValueError("Every row is censored, so there is no time to score. Pass more rows.")
@@ -161,10 +167,9 @@ def coverage(model: Any, X: pd.DataFrame, y: Any = None, *, level: float = 0.8) 
 
 
 def _count_errors(model: Any, X: pd.DataFrame, event: Any) -> Array:
-    rows = read_rows(X)
+    rows = _answered(X)
     if rows.store.schema.target != "count":
         raise ValueError("This measures counts. Build the table with target='count'.")
-    require_outcomes(rows, "score")
     counts = make_target(rows)
     truth = counts.sum(axis=1, skipna=False) if event is None else counts[event]
     known = truth.notna().to_numpy()
@@ -184,8 +189,7 @@ def count_mae(model: Any, X: pd.DataFrame, y: Any = None, *, event: Any = None) 
 
 def intensity_rmse(model: Any, X: pd.DataFrame, y: Any = None, *, truth: Any) -> float:
     """Return the RMSE of the rates from those of the process `truth`, over all time watched."""
-    rows, model, truth = read_rows(X), unwrap(model), unwrap(truth)
-    require_outcomes(rows, "score")
+    rows, model, truth = _answered(X), unwrap(model), unwrap(truth)
     lengths = rows.store.clock.between(rows.cutoff, rows.until)
     roots, weights = np.polynomial.legendre.leggauss(8)
     waits = lengths[:, None] * (roots + 1) / 2

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator, GroupKFold
 
-from sktpp.history.clock import read_times
-from sktpp.history.columns import preview
+from sktpp.history.labels import preview
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows
+from sktpp.history.times import read_times
 from sktpp.parameters import COUNT, FLAG, NONE, Seed, at_least, make_rng
 
 

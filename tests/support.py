@@ -12,7 +12,7 @@ from sktpp import make_xy, unwrap
 from sktpp.base import BasePointProcess, BaseSeriesRegressor
 from sktpp.base.faces import Face
 from sktpp.datasets import make_hawkes
-from sktpp.training.net import NeuralModel
+from sktpp.training.model import NeuralModel
 
 ORIGIN = pd.Timestamp("2024-03-01")
 QUICK = {"max_epochs": 2, "hidden_size": 8, "n_estimators": 10, "random_state": 0, "window": 6}
@@ -114,6 +114,8 @@ def fitted(estimator, X, y=None, **params):
 
 def answers(model, X):
     """Return all that a fitted estimator says of each row, as a matrix."""
+    if hasattr(model, "best_estimator_") or hasattr(model, "steps"):
+        model, X = unwrap(model).process_and_table(X)
     if is_for_events(model):
         process = unwrap(model)
         waits = (process.predict_time(X) - X["cutoff"]).to_numpy()

@@ -15,7 +15,7 @@ from sktpp import (
 )
 from sktpp.base import BasePointProcess
 from sktpp.datasets import make_hawkes
-from sktpp.training.net import NeuralModel
+from sktpp.training.model import NeuralModel
 from tests.support import each
 
 hawkes = HawkesExpEstimator.from_parameters

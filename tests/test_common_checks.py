@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp import LastValueRegressor, WaitingTimeRegressor, make_xy
-from sktpp.training.net import NeuralModel
+from sktpp.training.model import NeuralModel
 from tests.support import each, is_for_events
 
 

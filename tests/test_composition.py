@@ -206,7 +206,9 @@ def test_every_senseless_parameter_is_named(estimator):
     table, target = table_for(estimator)
     for name, value in estimator.get_params(deep=False).items():
         with pytest.raises(ValueError, match=name):
-            estimator.set_params(**{name: "nonsense"}).fit(table, target)
+            estimator.set_params(**{name: 5 if name == "checkpoint" else "nonsense"}).fit(
+                table, target
+            )
         assert not hasattr(estimator, "n_features_in_")
         estimator.set_params(**{name: value})
 

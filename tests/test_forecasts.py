@@ -12,6 +12,7 @@ from sktpp import (
     MarkovRenewalEstimator,
     PoissonEstimator,
     TemporalSplit,
+    THPEstimator,
     WaitingTimeRegressor,
     last_records,
     make_x,
@@ -20,8 +21,8 @@ from sktpp import (
 )
 from sktpp.base import BasePointProcess
 from sktpp.datasets import make_hawkes
-from sktpp.training.net import NeuralModel
-from tests.support import ORIGIN, each, event_log, table_for
+from sktpp.training.model import NeuralModel
+from tests.support import ORIGIN, each, event_log, quick, table_for
 
 COLUMNS = {"sequence": "case", "time": "when", "event": "what"}
 DAY = pd.Timedelta(days=1)
@@ -122,6 +123,29 @@ def test_the_carried_state_is_that_of_reading_the_history_again(estimator):
         state = state.after(np.arange(len(rows)), table_gaps(now), types, marks)
     found = state.hazard().rates(waits.repeat(len(rows), axis=0))
     assert_allclose(found, model.intensity(X.iloc[rows + 2], waits[0]), rtol=2e-4)
+
+
+@pytest.mark.parametrize("max_history", [4, 256])
+def test_branching_and_ending_paths_keep_their_own_attention(max_history):
+    log, rng = event_log(3), np.random.default_rng(0)
+    columns = {"sequence": "case", "time": "when", "event": "what"}
+    model = quick(THPEstimator, max_history=max_history, learning_rate=0.05)
+    state = model.fit(*table_for(model, log))._start(model._read_table(make_x(log, **columns)))
+    paths = [records[["when", "what"]].to_numpy().tolist() for _, records in log.groupby("case")]
+    for step in range(20):
+        which = np.flatnonzero(rng.random(len(paths)) < 0.88)
+        which = {0: np.repeat([0, 1, 2], [30, 1, 9]), 12: np.repeat(which, 2)}.get(step, which)
+        minutes, types = rng.integers(1, 900, len(which)), rng.integers(3, size=len(which))
+        state = state.after(which, minutes / 1440, types, np.zeros((len(which), 0)))
+        paths = [
+            [*paths[old], [paths[old][-1][0] + pd.Timedelta(minutes=wait), "abc"[kind]]]
+            for old, wait, kind in zip(which, minutes, types, strict=True)
+        ]
+    records = [(case, *record) for case, path in enumerate(paths) for record in path]
+    X = make_x(pd.DataFrame(records, columns=["case", "when", "what"]), **columns)
+    found = state.hazard().rates(np.full((len(X), 1), 0.1))
+    assert len(X) > 3
+    assert_allclose(found, model.intensity(X, 0.1), rtol=2e-4)
 
 
 def test_a_wrong_model_fails_the_residual_test():

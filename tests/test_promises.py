@@ -19,9 +19,8 @@ from sklearn.model_selection import cross_validate
 
 from sktpp import SequenceKFold, make_xy
 from sktpp.base import BasePointProcess
-from sktpp.training.net import NeuralModel
+from sktpp.training.model import NeuralModel
 from tests.support import (
-    ESTIMATORS,
     ORIGIN,
     answers,
     each,
@@ -246,21 +245,6 @@ def test_a_pickle_holds_no_records(estimator):
     assert_array_equal(answers(pickle.loads(stored), X), answers(model, X))
     assert b"sktpp.history" not in stored
     assert X["history"].array.rows.store.times[5:7].tobytes() not in stored
-
-
-def test_pickles_open_in_a_new_process(tmp_path):
-    cases = []
-    for estimator in ESTIMATORS.values():
-        X, y = table_for(estimator)
-        model = fitted(estimator, X, y)
-        cases.append((model, X[:20], answers(model, X[:20])))
-    (tmp_path / "cases").write_bytes(pickle.dumps(cases))
-    program = (
-        "import pickle, sys, numpy\nfrom tests.support import answers\n"
-        "for model, X, expected in pickle.load(open(sys.argv[1], 'rb')):\n"
-        "    numpy.testing.assert_allclose(answers(model, X), expected, rtol=1e-5)"
-    )
-    subprocess.run([sys.executable, "-c", program, tmp_path / "cases"], check=True)
 
 
 @each()

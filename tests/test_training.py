@@ -11,7 +11,7 @@ from skorch.callbacks import Callback, EarlyStopping
 
 from sktpp import GapMixtureEstimator, THPEstimator
 from sktpp.neural import BaseNeuralProcess
-from sktpp.training.net import NeuralModel
+from sktpp.training.model import NeuralModel
 from sktpp.training.noise import Dropout
 from tests.support import answers, each, fitted, quick, table_for
 

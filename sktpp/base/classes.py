@@ -11,12 +11,12 @@ import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
 from sktpp.base.estimator import check_length
-from sktpp.base.limits import MAX_TYPES
-from sktpp.history.columns import preview, read_codes
+from sktpp.history.labels import match_labels, preview, read_codes
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, take_or
 from sktpp.history.store import Store
 from sktpp.history.targets import durations, make_target
+from sktpp.limits import check_types
 
 NO_EVENT = -1
 """The class of a censored row."""
@@ -134,6 +134,7 @@ class Vocabulary:
             )
         outcomes = take_or(store.types, rows.outcome, NO_EVENT)
         classes, codes = _find_classes(store, outcomes, y)
+        check_types(store.schema.event, len(classes))
         class_of_type, counts, is_settled = _match(
             outcomes, codes, weights, len(store.vocabulary), len(classes)
         )
@@ -147,12 +148,7 @@ class Vocabulary:
                 is_known = class_of_type >= 0
             is_known[store.types[rows.known_records()]] = True
         known = np.flatnonzero(is_known)
-        if max(len(known), len(classes)) > MAX_TYPES:
-            raise ValueError(
-                f"Column {store.schema.event!r} has {max(len(known), len(classes)):,} event types, "
-                f"but the limit is {MAX_TYPES:,}. If it is an id, pass it as sequence; otherwise "
-                "merge the rare types."
-            )
+        check_types(store.schema.event, len(known))
         rank = np.where(class_of_type[known] < 0, len(classes), class_of_type[known])
         known = known[np.argsort(rank, kind="stable")]
         vocabulary = cls(
@@ -179,7 +175,9 @@ class Vocabulary:
     def type_codes(self, store: Store) -> Array:
         """Map a store's vocabulary to positions in `types`; an unknown type comes after them."""
         known = _plain(store.vocabulary)
-        codes = np.arange(len(known)) if self.types.equals(known) else self.types.get_indexer(known)
+        if self.types.equals(known):
+            return np.arange(len(known), dtype=np.int32)
+        codes = match_labels(known, self.types, store.schema.event)
         return np.where(codes < 0, len(self.types), codes).astype(np.int32)
 
     def last_types(self, rows: Rows) -> Array:

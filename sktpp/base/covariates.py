@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from sktpp.history.columns import NUMERIC, preview, read_values
+from sktpp.history.columns import NUMERIC, read_values
+from sktpp.history.labels import as_text, check_spellings, is_missing, match_labels, preview
 from sktpp.history.runs import Array
 from sktpp.history.table import COLUMN_TRANSFORMER, covariate_names
-
-MAX_CATEGORIES = 200
+from sktpp.limits import MAX_CATEGORIES, check_size
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,11 @@ class _Category:
         return [f"{self.name}={level}" for level in self.levels] + missing
 
     def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
-        column = X[self.name]
-        codes = pd.Index(self.levels).get_indexer(column)
-        missing = [column.isna().to_numpy()] if self.flags_missing else []
+        codes, found = pd.factorize(X[self.name])
+        found = pd.Index(np.asarray(found, object))
+        is_blank = np.append(is_missing(found), True)[codes]
+        codes = np.append(match_labels(found, pd.Index(self.levels), self.name), -1)[codes]
+        missing = [is_blank] if self.flags_missing else []
         return [codes == level for level in range(len(self.levels))] + missing
 
 
@@ -66,14 +68,25 @@ def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
             f"The covariate {name!r} holds times, such as {preview(column.dropna(), 1)}. Turn it "
             "into a number, such as its distance from X['cutoff'] in days, or drop it."
         )
-    levels = pd.factorize(column.astype(object), sort=True)[1]
+    levels = pd.factorize(column.drop_duplicates().astype(object), sort=True)[1]
+    blank = is_missing(levels)
+    levels, text = levels[~blank], as_text(levels[~blank])
+    is_declared, has_comma = isinstance(column.dtype, pd.CategoricalDtype), text.str.contains(",")
+    if not is_declared and has_comma.any() and text.str.fullmatch(r"[-+]?[\d.,]+").all():
+        raise ValueError(
+            f"The covariate {name!r} holds numbers with commas, such as "
+            f"{preview(levels[np.asarray(has_comma, bool)], 3)}. Read them with read_csv's "
+            "decimal=',' or thousands=',', or keep them as labels with .astype('category')."
+        )
     if len(levels) > MAX_CATEGORIES:
         raise ValueError(
             f"The covariate {name!r} has {len(levels):,} categories, such as {preview(levels, 3)}, "
             f"but the limit is {MAX_CATEGORIES}. Drop it if it is an id, or encode it in a "
             "ColumnTransformer, for example with OneHotEncoder(max_categories=...)."
         )
-    return _Category(name, tuple(levels), has_missing)
+    if not is_declared:
+        check_spellings(column, levels, "categories")
+    return _Category(name, tuple(levels), has_missing or bool(blank.any()))
 
 
 class CovariateEncoder:
@@ -106,5 +119,6 @@ class CovariateEncoder:
                 f"X has the covariates {found}, but the model was fitted with {expected}. "
                 f"Build both tables with the same static columns. {COLUMN_TRANSFORMER}"
             )
+        check_size("The covariates", (len(X), len(self.names)), "Use fewer categories or rows.")
         columns = [column for codec in self.codecs for column in codec.encode(X, standardise)]
         return np.stack(columns, axis=1, dtype=np.float64) if columns else np.zeros((len(X), 0))

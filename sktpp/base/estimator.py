@@ -13,7 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp.base.covariates import CovariateEncoder
-from sktpp.history.columns import preview
+from sktpp.history.clock import Clock
+from sktpp.history.labels import preview
 from sktpp.history.rows import UNKNOWN, Rows
 from sktpp.history.runs import Array
 from sktpp.history.table import covariate_names, read_rows
@@ -71,19 +72,27 @@ class Table:
     covariates : ndarray of shape (n_rows, n_covariates)
     factor : float
         Length of the table's own unit in the model's.
+    own_clock : Clock
+        The table's clock as the user passed it.
     """
 
     rows: Rows
     covariates: Array
     factor: float
+    own_clock: Clock
+
+    @property
+    def own_rows(self) -> Rows:
+        """The rows in the table's own unit."""
+        return replace(self.rows, store=replace(self.rows.store, clock=self.own_clock))
 
     def __getitem__(self, which: Any) -> Table:
-        return Table(self.rows[which], self.covariates[which], self.factor)
+        return replace(self, rows=self.rows[which], covariates=self.covariates[which])
 
     def as_waits(self) -> tuple[Table, Array | slice]:
         """Return the table with one wait a row, and the position of the row that each is of."""
         rows, owners = as_waits(self.rows)
-        return Table(rows, self.covariates[owners], self.factor), owners
+        return replace(self, rows=rows, covariates=self.covariates[owners]), owners
 
     def sorted(self) -> tuple[Table, Array]:
         """Return the rows by sequence and time, and the position that each had."""
@@ -138,7 +147,8 @@ class TableModel(TableEstimator):
             store = replace(store, clock=replace(store.clock, unit=self.unit_))
         if self._uses_values and not is_from_parameters:
             store = store.with_values(self.value_names_)
-        return Table(replace(rows, store=store), self.covariates_.transform(X), factor)
+        covariates = self.covariates_.transform(X)
+        return Table(replace(rows, store=store), covariates, factor, rows.store.clock)
 
     def _read_rows(self, X: pd.DataFrame) -> Rows:
         rows = read_rows(X)
@@ -155,11 +165,16 @@ class TableModel(TableEstimator):
         return rows
 
 
-def require_outcomes(rows: Rows, action: str) -> None:
-    """Refuse rows whose outcome is not known, or lies before their cutoff."""
+def require_rows(rows: Rows, action: str) -> Rows:
+    """Return the rows, unless there are none."""
     if not len(rows):
         raise ValueError(f"X is empty, so there is nothing to {action}. Pass at least one row.")
-    if rows.outcome.min() == UNKNOWN:
+    return rows
+
+
+def require_outcomes(rows: Rows, action: str) -> None:
+    """Refuse rows whose outcome is not known, or lies before their cutoff."""
+    if require_rows(rows, action).outcome.min() == UNKNOWN:
         raise ValueError(
             f"X has rows from make_x, which have no outcome to {action}. Build it with make_xy."
         )

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
+from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp.base.classes import as_series, check_waits
@@ -32,19 +33,29 @@ def _uncensored(X: pd.DataFrame, y: Any, sample_weight: Any) -> tuple[pd.DataFra
     return X[known], np.asarray(y[known]), read_weights(sample_weight, len(y))[known]
 
 
-class NextEventMixin(ClassifierMixin):
+def share_correct(y: Array, predicted: Array, weights: Array | None = None) -> float:
+    """Return the accuracy. scikit-learn's would spend most of a score on sorting text labels."""
+    unique_labels(y[:10], predicted[:10])  # Refuses text against numbers.
+    return float(np.average(predicted == y, weights=weights))
+
+
+class _OptionalTarget:
+    """The table carries its outcomes, so `y` is not required."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.required = False
+        return tags
+
+
+class NextEventMixin(_OptionalTarget, ClassifierMixin):
     """Scores by accuracy."""
 
     def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy on the rows that end in an event; by default, against their types."""
         y = make_target(read_rows(X), "event") if y is None else y
         X, y, weights = _uncensored(X, y, sample_weight)
-        return float(accuracy_score(y, self.predict(X), sample_weight=weights))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False
-        return tags
+        return share_correct(y, self.predict(X), weights)
 
 
 class Face(MetaEstimatorMixin, TableEstimator):
@@ -104,7 +115,7 @@ class NextEventClassifier(NextEventMixin, Face):
         return self.estimator_.predict_proba(X)
 
 
-class WaitingTimeRegressor(RegressorMixin, Face):
+class WaitingTimeRegressor(_OptionalTarget, RegressorMixin, Face):
     """A point process as a regressor of the wait from the cutoff to the next event.
 
     Fitted on a table with ``target="remaining"``, it predicts the wait to the finish instead.
@@ -148,8 +159,3 @@ class WaitingTimeRegressor(RegressorMixin, Face):
         """Return R² on the rows that end in an event."""
         X, y, weights = _uncensored(X, y, sample_weight)
         return float(r2_score(y, self.predict(X), sample_weight=weights))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False
-        return tags

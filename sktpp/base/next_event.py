@@ -14,11 +14,11 @@ from sktpp.base import quadrature
 from sktpp.base.classes import NO_EVENT, UNSEEN, Vocabulary, read_labels
 from sktpp.base.estimator import Table, TableModel, atomic_fit, read_weights, require_outcomes
 from sktpp.base.hazard import Hazard
-from sktpp.base.limits import check_size
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows
 from sktpp.history.targets import count_events
+from sktpp.limits import allocate, check_size
 from sktpp.parameters import NONE, PROBABILITY, Seed, make_rng
 
 _CHUNK = 2**20
@@ -121,7 +121,7 @@ class NextEventProcess(TableModel, ABC):
     def predict_proba(self, X: pd.DataFrame) -> Array:
         """Return the chance of each of `classes_` coming next, given that an event happens."""
         table = self._read_table(X)
-        result = _allocate("predict_proba", len(table.rows), len(self.classes_))
+        result = allocate("predict_proba", len(table.rows), len(self.classes_))
         for positions, chances in self._chances(table):
             result[positions] = chances
         return result
@@ -132,9 +132,9 @@ class NextEventProcess(TableModel, ABC):
         This is the mean, or else a quantile, given that an event happens. Where none can, it is
         infinite or NaT.
         """
-        rows = read_rows(X)
-        times = rows.store.clock.after(rows.cutoff, self._predict_wait(X, quantile))
-        return pd.Series(times.array, index=X.index, name=rows.store.schema.time)
+        table = self._read_table(X)
+        times = table.own_clock.after(table.rows.cutoff, self._waits(table, quantile))
+        return pd.Series(times.array, index=X.index, name=table.rows.store.schema.time)
 
     def survival(self, X: pd.DataFrame, waits: Any) -> Array:
         """Return the chance of silence for `waits` after the cutoff, as ``(rows, waits)``.
@@ -142,7 +142,7 @@ class NextEventProcess(TableModel, ABC):
         Here and in `intensity`, a two-dimensional `waits` gives each row its own.
         """
         table, waits = self._read_waits(X, waits)
-        result = _allocate("survival", *waits.shape)
+        result = allocate("survival", *waits.shape)
         for positions, hazard, elapsed in self._chunks(table, waits.shape[1]):
             start, width = np.broadcast_arrays(elapsed[:, None], waits[positions])
             result[positions] = np.exp(-hazard.integral(start, width))
@@ -151,7 +151,7 @@ class NextEventProcess(TableModel, ABC):
     def intensity(self, X: pd.DataFrame, waits: Any) -> Array:
         """Return each class's rate `waits` after the cutoff, as ``(rows, waits, classes)``."""
         table, waits = self._read_waits(X, waits)
-        result = _allocate("intensity", *waits.shape, len(self.classes_))
+        result = allocate("intensity", *waits.shape, len(self.classes_))
         for positions, hazard, elapsed in self._chunks(table, waits.shape[1]):
             result[positions] = hazard.rates(elapsed[:, None] + waits[positions]) * table.factor
         return result
@@ -199,16 +199,16 @@ class NextEventProcess(TableModel, ABC):
         self, X: pd.DataFrame, y: Any, resolution: Any, is_typed: bool
     ) -> tuple[Table, Array | slice, Spans]:
         """Return the table as single waits, the row that each is of, and what each observed."""
-        table, own = self._read_table(X), read_rows(X)
+        table = self._read_table(X)
         require_outcomes(table.rows, "score")
-        table, owners = table.as_waits()
+        own, (table, owners) = table.own_rows, table.as_waits()
         if is_typed:
             classes = self.vocabulary_.encode(table.rows, read_labels(y, own))
         else:
             classes = np.where(table.rows.outcome < 0, NO_EVENT, UNSEEN)
         step = getattr(self, "resolution_", 0.0)
         if resolution is not None:
-            step = own.store.clock.to_waits(resolution, "resolution").item() * table.factor
+            step = table.own_clock.to_waits(resolution, "resolution").item() * table.factor
         return table, owners, Spans.of(table.rows, classes, step, self.mean_gap_)
 
     def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
@@ -220,7 +220,9 @@ class NextEventProcess(TableModel, ABC):
 
     def _predict_wait(self, X: pd.DataFrame, quantile: float | None) -> Array:
         """Return the mean or a quantile of the wait after the cutoff, in the table's unit."""
-        table = self._read_table(X)
+        return self._waits(self._read_table(X), quantile)
+
+    def _waits(self, table: Table, quantile: float | None) -> Array:
         (NONE | PROBABILITY).check("quantile", quantile)
         waits = np.empty(len(table.rows))
         for positions, hazard, elapsed in self._chunks(table):
@@ -242,7 +244,7 @@ class NextEventProcess(TableModel, ABC):
         if shape[0] not in (1, len(X)):
             raise ValueError(f"waits has shape {shape}, but X has {len(X)} rows. Pass a flat list.")
         flat = np.ravel(waits) if np.ndim(waits) == 2 else waits
-        waits = read_rows(X).store.clock.to_waits(flat, "waits").reshape(shape) * table.factor
+        waits = table.own_clock.to_waits(flat, "waits").reshape(shape) * table.factor
         waits = np.minimum(waits, quadrature.FOREVER * self.mean_gap_)
         return table, np.broadcast_to(waits, (len(X), waits.shape[1]))
 
@@ -251,6 +253,7 @@ class NextEventProcess(TableModel, ABC):
         rows = table.rows
         if not len(rows):
             return
+        check_size("One row's rates", (n_times, len(self.classes_)), "Ask for fewer waits.")
         table, places = table.sorted()
         elapsed = rows.store.clock.between(rows.origin, rows.cutoff)
         size = max(1, _CHUNK // (max(n_times, 1) * max(len(self.classes_), 8)))
@@ -259,8 +262,3 @@ class NextEventProcess(TableModel, ABC):
                 part = places[positions[start : start + size]]
                 piece = hazard if len(positions) <= size else hazard[start : start + size]
                 yield part, piece, elapsed[part]
-
-
-def _allocate(method: str, *shape: int) -> Array:
-    check_size(f"The result of {method}", shape, "Ask for fewer rows at a time.")
-    return np.empty(shape)

@@ -11,14 +11,14 @@ import pandas as pd
 
 from sktpp.base.endings import Endings
 from sktpp.base.estimator import Table
-from sktpp.base.limits import check_size
 from sktpp.base.marks import learn_marks
 from sktpp.base.next_event import NextEventProcess
 from sktpp.base.quadrature import FOREVER
 from sktpp.base.simulation import Events, Paths, Simulator, State
-from sktpp.history.columns import as_tuple, preview, take_labels
+from sktpp.history.labels import as_tuple, free_name, preview, take_labels
 from sktpp.history.runs import Array, take_or
-from sktpp.history.table import read_horizon, read_rows
+from sktpp.history.table import read_horizon
+from sktpp.limits import check_size
 from sktpp.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, make_rng
 
 MAX_EVENTS = 10_000
@@ -91,8 +91,9 @@ class BasePointProcess(NextEventProcess):
         rows, clock, schema = paths // n_samples, table.rows.store.clock, table.rows.store.schema
         cutoffs, ends = table.rows.cutoff[rows], np.repeat(horizon, n_samples)
         ends[events.paths[events.finishes]] = events.waits[events.finishes]
+        named = (schema.time, schema.event, *self.value_names_)
         columns = {
-            "sequence" if schema.sequence is None else schema.sequence: paths,
+            free_name("sequence", named) if schema.sequence is None else schema.sequence: paths,
             schema.time: clock.after(cutoffs, take_or(events.waits, picks, np.nan)),
         }
         if schema.event is not None:
@@ -107,7 +108,7 @@ class BasePointProcess(NextEventProcess):
             ("end", clock.after(cutoffs, ends[paths])),
             ("finished", np.isin(paths, events.paths[events.finishes])),
         ]:
-            columns[f"{name}_" if name in columns else name] = column
+            columns[free_name(name, columns)] = column
         return pd.DataFrame(columns)
 
     def forecast(
@@ -224,8 +225,7 @@ class BasePointProcess(NextEventProcess):
         table = self._read_table(X)
         if horizon is None and "horizon" not in X.columns:
             raise ValueError("Pass horizon: how far ahead to look, such as horizon=7 or '36h'.")
-        clock = read_rows(X).store.clock
-        waits = read_horizon(X) if horizon is None else clock.to_waits(horizon, "horizon")
+        waits = read_horizon(X) if horizon is None else table.own_clock.to_waits(horizon, "horizon")
         if len(waits) not in (1, len(X)):
             raise ValueError(
                 f"Got {len(waits)} horizons for {len(X)} rows. Pass one, or one for each row."
@@ -251,7 +251,7 @@ class BasePointProcess(NextEventProcess):
         table, places = table.sorted()
         n_classes, store = len(self.classes_), table.rows.store
         seed = make_rng(random_state).integers(2**63, dtype=np.uint64)
-        names = pd.util.hash_array(store.ids.astype(str).to_numpy(object)) ^ seed
+        check_size("One row's continuations", (n_samples, n_classes + 8), "Lower n_samples.")
         marks = (
             np.zeros((n_classes, 0, 1)) if self.mark_quantiles_ is None else self.mark_quantiles_
         )
@@ -280,7 +280,8 @@ class BasePointProcess(NextEventProcess):
             )
             ids, known = np.arange(len(rows) * n_samples), rows.stop - rows.first
             owners, samples = np.divmod(ids, n_samples)
-            keys = pd.util.hash_array(names[rows.sequence] + known.astype(np.uint64))
+            names = _hash_ids(store.ids[rows.sequence]) ^ seed
+            keys = pd.util.hash_array(names + known.astype(np.uint64))
             paths = Paths(
                 ids=ids,
                 keys=pd.util.hash_array(keys[owners] + samples.astype(np.uint64)),
@@ -305,3 +306,10 @@ class BasePointProcess(NextEventProcess):
                 "Simulation needs each class to stand for one event type, but y merged or split "
                 "them. Merge the types in the log's event column instead, and refit."
             )
+
+
+def _hash_ids(ids: pd.Index) -> Array:
+    """Hash ids by how they are written. An empty row turns 7 into 7.0, which is still 7."""
+    if ids.dtype.kind == "f":
+        ids = ids.astype(str).str.removesuffix(".0")
+    return pd.util.hash_array(ids.astype(str).to_numpy(object))

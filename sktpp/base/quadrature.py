@@ -105,7 +105,8 @@ def invert(hazard: Hazard, start: Array, targets: Array, scale: float) -> Array:
     hazard, found, active = hazard.pooled(), np.empty(len(start)), np.arange(len(start))
     low = np.full(len(start), np.log(scale / FOREVER) - 10)
     high = np.full(len(start), np.log(scale * FOREVER))
-    guess, moved = np.full(len(start), np.log(scale)), high - low
+    opening = hazard.total(start[:, None] + 1e-9 * scale)[:, 0]
+    guess, moved = np.log(targets / (opening + 0.1 / scale) + scale / FOREVER), high - low
     while len(active):
         waits = np.exp(guess)
         spent = hazard.integral(start[:, None], waits[:, None])[:, 0]
@@ -117,7 +118,7 @@ def invert(hazard: Hazard, start: Array, targets: Array, scale: float) -> Array:
         trusted = (newton >= low) & (newton <= high) & (abs(newton - guess) < 0.7 * moved)
         following = np.where(trusted, newton, (low + high) / 2)
         moved, guess = abs(following - guess), following
-        going = moved > np.where(trusted, 1e-6, 1e-10)
+        going = moved > np.where(trusted, 2e-5, 1e-10)
         if not going.all():
             found[active[~going]] = np.exp(guess[~going])
             hazard = hazard[going]

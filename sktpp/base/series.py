@@ -11,7 +11,8 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from sktpp.base.estimator import Table, TableModel, atomic_fit, check_length, read_weights
-from sktpp.history.columns import preview, read_values
+from sktpp.history.columns import read_values
+from sktpp.history.labels import preview
 from sktpp.history.runs import Array
 from sktpp.history.table import read_horizon
 

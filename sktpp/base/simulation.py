@@ -29,7 +29,10 @@ class State(ABC):
 
     @abstractmethod
     def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> State:
-        """Return the histories `which`, repeats allowed, after one more event each."""
+        """Return the histories `which`, repeats allowed, after one more event each.
+
+        A history that came from `after` is continued once only, so its memory may be reused.
+        """
 
 
 class Events(NamedTuple):

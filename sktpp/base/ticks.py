@@ -23,6 +23,12 @@ def event_gaps(rows: Rows) -> Array:
     return rows.store.clock.between(events.origin, events.until)
 
 
+def median_gap(gaps: Array) -> float:
+    """Return the median of the positive gaps, or 1 if there are none."""
+    positive = gaps[gaps > 0]
+    return float(np.median(positive)) if len(positive) else 1.0
+
+
 def find_resolution(gaps: Array, scale: float) -> float:
     """Return the longest step of which nearly all gaps are multiples.
 

@@ -21,10 +21,10 @@ from sktpp.hawkes.process import BaseHawkes
 from sktpp.hawkes.search import search_decay
 from sktpp.hawkes.sensitivity import Coordinates
 from sktpp.hawkes.simulation import read_parameters, simulate
-from sktpp.history.clock import read_duration
-from sktpp.history.columns import take_labels
+from sktpp.history.labels import take_labels
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
+from sktpp.history.times import read_duration
 from sktpp.parameters import COUNT, NONE, POSITIVE, Seed, list_of, one_of
 
 

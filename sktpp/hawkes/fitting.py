@@ -12,11 +12,11 @@ import numpy as np
 
 from sktpp.base.compiled import compiled, run_all
 from sktpp.base.estimator import Table
-from sktpp.base.limits import check_size
 from sktpp.hawkes.kernel import Sources
 from sktpp.hawkes.solver import maximise
 from sktpp.hawkes.tiles import TILE
 from sktpp.history.runs import Array
+from sktpp.limits import check_size
 
 _BUDGET = 3 * 2**26
 """How many features are held at once. More are built a few classes at a time."""

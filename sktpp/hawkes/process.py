@@ -25,7 +25,6 @@ from sktpp.hawkes.solver import MAX_ITER
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, search_runs
 from sktpp.history.store import Store
-from sktpp.history.table import read_rows
 from sktpp.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
 
 _MOST_EXPONENT = 30.0
@@ -185,7 +184,7 @@ class BaseHawkes(BasePointProcess):
         require_outcomes(table.rows, "explain")
         if table.rows.store.schema.target == "count":
             raise ValueError("causes needs one row per event. Build X with target='event'.")
-        classes = self.vocabulary_.encode(table.rows, read_labels(y, read_rows(X)))
+        classes = self.vocabulary_.encode(table.rows, read_labels(y, table.own_rows))
         events = np.flatnonzero(classes >= 0)
         table, classes, outcomes = table[events], classes[events], table.rows.outcome
         rows, store = table.rows, table.rows.store

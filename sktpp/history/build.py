@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from sktpp.history.array import HistoryArray
-from sktpp.history.columns import as_tuple, preview, take_labels
 from sktpp.history.cutting import count_rows, event_rows, live_rows, series_rows
-from sktpp.history.log import Log, read_log
+from sktpp.history.labels import as_tuple, free_name, preview, take_labels
+from sktpp.history.log import Log, as_frame, read_log
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 from sktpp.history.store import Schema, Target
@@ -21,7 +21,7 @@ from sktpp.parameters import one_of
 
 
 def make_xy(
-    records: pd.DataFrame,
+    records: Any,
     *,
     time: Hashable,
     sequence: Hashable | None = None,
@@ -40,7 +40,7 @@ def make_xy(
 
     Parameters
     ----------
-    records : DataFrame
+    records : pandas or Polars DataFrame, or Arrow table
         One record a row, in any order. Equal times keep their order. It is never changed.
     time : column
         Numbers, dates, durations, or text dates that start with the year.
@@ -51,7 +51,8 @@ def make_xy(
     values : column or list of columns, optional
         Numbers: what a series measures, or else marks of the events, which are inputs only.
     static : column or list of columns, optional
-        Covariates, copied to `X` as last known at each row's cutoff.
+        Covariates, copied to `X` as last known at each row's cutoff. One named like a column of
+        the table's own gets an underscore, as in `horizon_`.
     target : {"event", "gap", "remaining", "count", "values"}, optional
         Whether `y` is the next type, the wait from the cutoff, the time until the sequence
         finishes, the events by type within `horizon` of each of `cutoffs`, or a later record's
@@ -93,11 +94,16 @@ def make_xy(
         raise ValueError("target='count' needs cutoffs=[...] and horizon, which set the windows.")
     if schema.target == "remaining" and not schema.terminal:
         raise ValueError("target='remaining' needs terminal: the types that finish, or True.")
-    cut_at_last = isinstance(end, str) and end == "last"
+    records, cut_at_last = as_frame(records), isinstance(end, str) and end == "last"
+    if cut_at_last and "last" in records.columns:
+        raise ValueError(
+            "Got end='last', which cuts each sequence at its last record, but a column is named "
+            "'last' too. Rename the column."
+        )
     log = read_log(
         records,
         schema,
-        static=_read_static(static),
+        static=as_tuple(static),
         start=start,
         end=None if cut_at_last else end,
         end_name="end",
@@ -122,7 +128,7 @@ def make_xy(
 
 
 def make_x(
-    records: pd.DataFrame,
+    records: Any,
     *,
     time: Hashable,
     sequence: Hashable | None = None,
@@ -160,9 +166,9 @@ def make_x(
             "If the values are marks of events, pass target='event'."
         )
     log = read_log(
-        records,
+        as_frame(records),
         schema,
-        static=_read_static(static),
+        static=as_tuple(static),
         start=start,
         end=as_of,
         end_name="as_of",
@@ -234,17 +240,6 @@ def _make_schema(
     return Schema(time, sequence, event, names, target, terminal)
 
 
-def _read_static(static: Any) -> tuple[Hashable, ...]:
-    names = as_tuple(static)
-    for name in names:
-        if name in RESERVED:
-            raise ValueError(
-                f"The static column {name!r} has the name of one of the table's own columns "
-                f"({', '.join(RESERVED)}). Rename it."
-            )
-    return names
-
-
 def _read_horizons(log: Log, horizon: Any) -> Array:
     horizons = log.store.clock.to_waits(horizon, "horizon")
     if not len(horizons) or not np.all((horizons > 0) & np.isfinite(horizons)):
@@ -286,6 +281,6 @@ def _make_table(log: Log, rows: Rows, horizon: Array | None) -> pd.DataFrame:
     }
     if horizon is not None:
         columns["horizon"] = horizon
-    if log.static:
-        columns.update(log.static_at(rows.latest))
+    for name, column in log.static_at(rows.latest).items():
+        columns[free_name(name, [*RESERVED, *log.static]) if name in RESERVED else name] = column
     return pd.DataFrame(columns, copy=False)

@@ -1,8 +1,7 @@
-"""The user's clock: reading times, and moving between them, ticks and waits."""
+"""The user's clock: moving between times, ticks and waits."""
 
 from __future__ import annotations
 
-import datetime
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,75 +11,10 @@ import pandas as pd
 from pandas.api.types import infer_dtype, is_list_like
 
 from sktpp.history.runs import Array
+from sktpp.history.times import NUMBERS, read_duration
 
 _FINENESS = ("s", "ms", "us", "ns")
-_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 _DAY = pd.Timedelta(days=1)
-
-
-def read_times(values: Any, name: str) -> pd.Index:
-    """Read a column, a list or one time as int64, float64, datetime or timedelta values.
-
-    Missing times stay missing. `name` says in errors where the values came from.
-    """
-    if isinstance(values, int | float):
-        values = np.array([values])
-    times = pd.Index(values if is_list_like(values) else [values], copy=False)
-    if times.dtype == np.int64 or (times.dtype == np.float64 and not np.isinf(times.values).any()):
-        return times
-    if isinstance(times.dtype, pd.CategoricalDtype):
-        times = pd.Index(np.asarray(times))
-    kind = infer_dtype(times, skipna=True)
-    if isinstance(times, pd.DatetimeIndex | pd.TimedeltaIndex):
-        return times
-    if kind == "period":
-        return pd.PeriodIndex(times).to_timestamp()
-    if kind in ("timedelta", "timedelta64"):
-        return pd.TimedeltaIndex(times.to_numpy())
-    if kind == "integer" and not times.hasnans:
-        return times.astype(np.int64, copy=False)
-    if kind in _NUMBERS:
-        numbers = times.to_numpy(np.float64, na_value=np.nan)
-        if np.isinf(numbers).any():
-            raise ValueError(
-                f"{name} holds the infinite time {numbers[np.isinf(numbers)][0]}. "
-                "Replace it with a finite time, or drop the record."
-            )
-        return pd.Index(numbers, copy=False)
-    return _read_dates(times, name, kind)
-
-
-def _read_dates(times: pd.Index, name: str, kind: str) -> pd.Index:
-    """Read date objects, and text only where the year comes first and so nothing is guessed."""
-    fix = (
-        "Parse dates with pd.to_datetime(..., format=...), which settles day-first or "
-        "month-first, or numbers with pd.to_numeric."
-    )
-    if kind not in ("date", "datetime", "datetime64"):
-        present = times.dropna()
-        unclear = present[~present.astype(str).str.match(r"\s*\d{4}[-/]\d\d")]
-        if len(unclear):
-            raise ValueError(f"{name} holds {unclear[0]!r} where a time should be. {fix}")
-    try:
-        return pd.DatetimeIndex(pd.to_datetime(times, format="ISO8601"))
-    except (ValueError, TypeError) as error:
-        cause = str(error).split(". You might")[0].rstrip(".")
-        raise ValueError(f"{name} cannot be read as times: {cause}. {fix}") from error
-
-
-def read_duration(value: Any, name: str) -> pd.Timedelta:
-    """Read a pandas duration. A bare number is refused, since pandas takes it for nanoseconds."""
-    problem = ValueError(
-        f"Got {name}={value!r}, which is not a fixed duration. Write it as '1h', '30min' or '7D'."
-    )
-    if isinstance(value, str) and any(map(str.isalpha, value)):
-        value = value if any(map(str.isdigit, value)) else f"1{value}"
-    elif not isinstance(value, datetime.timedelta | np.timedelta64 | pd.DateOffset):
-        raise problem
-    try:
-        return pd.Timedelta(value)
-    except ValueError as error:
-        raise problem from error
 
 
 @dataclass(frozen=True)
@@ -203,7 +137,7 @@ class Clock:
         if np.ndim(values) > 1:
             raise ValueError(f"{name} has shape {np.shape(values)}. Pass one wait or a flat list.")
         items = pd.Index(values if is_list_like(values) else [values])
-        if infer_dtype(items) in _NUMBERS:
+        if infer_dtype(items) in NUMBERS:
             waits = items.to_numpy(np.float64, na_value=np.nan)
         elif self.unit is None:
             raise ValueError(

@@ -9,6 +9,7 @@ import numpy as np
 from sktpp.history.log import Log
 from sktpp.history.rows import CENSORED, UNKNOWN, Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs, take_or
+from sktpp.limits import check_size
 
 
 def event_rows(log: Log) -> Rows:
@@ -36,6 +37,10 @@ def event_rows(log: Log) -> Rows:
     return _split_at_cutoffs(rows) if len(store.cutoffs) else rows
 
 
+def _check_rows(n_rows: int) -> None:
+    check_size("The table", (int(n_rows), 8), "Pass fewer cutoffs or horizons.")
+
+
 def _count_before(log: Log, ticks: Array) -> Array:
     """Return the position of each sequence's first record at or after its tick."""
     store = log.store
@@ -55,6 +60,7 @@ def _split_at_cutoffs(rows: Rows) -> Rows:
         np.searchsorted(grid, rows.until, side="left"),
     )
     splits = np.maximum(high - low, 0)
+    _check_rows(len(rows) + splits.sum())
     pieces = rows[np.repeat(np.arange(len(rows)), splits + 1)]
     ends = run_ranges(run_offsets(splits + 1)[:-1], splits)
     pieces.until[ends] = pieces.cutoff[ends + 1] = grid[run_ranges(low, splits)]
@@ -68,6 +74,7 @@ def series_rows(log: Log, horizons: Array | None) -> Rows:
     if horizons is None:
         outcome = rows.stop.astype(np.int64)
     else:
+        _check_rows(len(rows) * len(horizons))
         rows = rows[np.repeat(np.arange(len(rows)), len(horizons))]
         steps = np.resize(horizons * rows.store.clock.ticks_per_unit, len(rows))
         if rows.cutoff.dtype.kind == "f":  # 0.1 + 0.2 must find the record at 0.3.
@@ -93,6 +100,7 @@ def count_rows(log: Log, horizons: Array) -> tuple[Rows, Array]:
         np.searchsorted(store.cutoffs, store.ends, side="right"),
     )
     counts = np.maximum(high - low, 0) * ((tails > heads) | (log.start is not None))
+    _check_rows(counts.sum() * len(horizons))
     sequence = np.repeat(np.arange(len(counts)), counts * len(horizons))
     cutoff = np.repeat(store.cutoffs[run_ranges(low, counts)], len(horizons))
     horizon = np.resize(horizons, len(cutoff))

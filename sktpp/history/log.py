@@ -8,22 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
 
-from sktpp.history.clock import Clock, read_times
-from sktpp.history.columns import (
-    get_column,
-    preview,
-    read_codes,
-    read_time_column,
-    read_types,
-    read_values,
-    spelling,
-)
+from sktpp.history.bounds import bound_ticks, names_column, read_bound_column, read_moment
+from sktpp.history.clock import Clock
+from sktpp.history.columns import get_column, read_time_column, read_values
+from sktpp.history.labels import is_missing, preview, read_ids, read_types, spelling
 from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.store import Schema, Store
-
-MAX_RECORDS = 10**9
+from sktpp.history.times import read_times
+from sktpp.limits import MAX_RECORDS
 
 
 @dataclass(frozen=True)
@@ -75,35 +68,34 @@ def read_log(
     unit: Any,
 ) -> Log:
     """Check and sort the records, leaving out those after `end`, which errors call `end_name`."""
-    _check_frame(records)
-    times = read_time_column(records, schema.time)
+    records, times = _read_frame(records, schema)
     timeless = times.isna() if times.hasnans else None
-    if timeless is not None:
-        filled = records.notna().any(axis=1).to_numpy()
-        records, times, timeless = records[filled], times[filled], timeless[filled]
-        _check_frame(records)
-    codes, ids = _read_sequences(records, schema.sequence)
+    codes, ids = np.zeros(len(records), np.int32), pd.RangeIndex(1)
+    if schema.sequence is not None:
+        codes, ids = read_ids(get_column(records, schema.sequence, "sequence"))
 
+    clock = Clock.of(times, unit)
     bounds = {
-        name: _read_bound(records, value, name, codes, ids)
+        name: read_bound_column(records, value, name, codes, ids)
+        if names_column(records, value, name, schema, clock)
+        else read_moment(value, name)
         for name, value in (("start", start), (end_name, end))
         if value is not None
     }
     grid = None if cutoffs is None else read_times(cutoffs, "cutoffs")
     if grid is not None and grid.hasnans:
         raise ValueError("cutoffs holds a missing time. Leave it out.")
-    clock = Clock.of(times, unit)
     for name, bound in (*bounds.items(), ("cutoffs", grid)):
         clock = clock if bound is None else clock.holding(bound, name)
 
     order: Array | slice = slice(None)
     placeholders = None
-    if timeless is not None and timeless.any():
+    if timeless is not None:
         _check_timeless(records, schema, timeless, codes)
         placeholders, order = records.index[timeless], np.flatnonzero(~timeless)
         times, codes = times[order], codes[order]
     ticks = clock.to_ticks(times)
-    limits = {name: _bound_ticks(bound, clock, len(ids)) for name, bound in bounds.items()}
+    limits = {name: bound_ticks(bound, clock, len(ids)) for name, bound in bounds.items()}
     first, last = limits.get("start"), limits.get(end_name)
     goes_on = np.zeros(len(ids), bool)
     if last is not None and len(ticks) and ticks.max() > last.min():
@@ -147,31 +139,32 @@ def read_log(
     return Log(store, columns, first, last, placeholders)
 
 
-def _check_frame(records: Any) -> None:
+def as_frame(records: Any) -> pd.DataFrame:
+    """Return a pandas, Polars or Arrow table as a DataFrame."""
+    records = records.to_pandas() if hasattr(records, "to_pandas") else records
     if not isinstance(records, pd.DataFrame):
         raise TypeError(
-            f"The records must be a pandas DataFrame, one record a row, not a "
-            f"{type(records).__name__}. Convert them with pd.DataFrame(...) or .to_pandas()."
+            "The records must be a pandas or Polars DataFrame or an Arrow table, one record a row, "
+            f"not a {type(records).__name__}. Use pd.DataFrame(...), or collect a lazy frame."
         )
-    if not len(records):
-        raise ValueError("The table of records is empty. Pass at least one record.")
     if len(records) > MAX_RECORDS:
         raise ValueError(
             f"Got {len(records):,} records, but the limit is {MAX_RECORDS:,}. Pass fewer sequences."
         )
+    return records
 
 
-def _read_sequences(records: pd.DataFrame, name: Hashable | None) -> tuple[Array, pd.Index]:
-    if name is None:
-        return np.zeros(len(records), np.int32), pd.RangeIndex(1)
-    codes, ids = read_codes(get_column(records, name, "sequence"))
-    if codes.min() < 0:
-        raise ValueError(
-            f"Column {name!r} has no sequence id in rows {preview(records.index[codes < 0])}. "
-            "Fill it in or drop those rows. If an id is the text 'NA', read the file with "
-            "keep_default_na=False."
-        )
-    return codes, ids
+def _read_frame(records: pd.DataFrame, schema: Schema) -> tuple[pd.DataFrame, pd.Index]:
+    """Return the records without their wholly empty rows, and their times."""
+    if not len(records):
+        raise ValueError("The table of records is empty. Pass at least one record.")
+    times = read_time_column(records, schema.time)
+    if times.hasnans:
+        empty = np.array(times.isna())
+        empty[empty] = np.all([is_missing(each) for _, each in records[empty].items()], axis=0)
+        if empty.any():
+            return _read_frame(records[~empty], schema)
+    return records, times
 
 
 def _read_events(
@@ -190,47 +183,13 @@ def _read_events(
     return types, vocabulary
 
 
-def _read_bound(
-    records: pd.DataFrame, value: Any, name: str, codes: Array, ids: pd.Index
-) -> pd.Index:
-    """Read a time as one value, or a column as one value per sequence."""
-    if is_list_like(value):
-        raise TypeError(f"Got a {type(value).__name__} as {name}. Pass a time or a column's name.")
-    if not (isinstance(value, str) and (value in records.columns or not value[:1].isdigit())):
-        bound = read_times(value, name)
-        if bound.hasnans:
-            raise ValueError(f"Got {name}={value!r}. Pass a time or a column's name.")
-        return bound
-    column = read_times(get_column(records, value, name), f"Column {value!r}")
-    present = np.flatnonzero(column.notna())
-    example = np.full(len(ids), np.argmax(column.isna()))
-    example[codes[present]] = present
-    varies = column[present] != column[example[codes[present]]]
-    if varies.any():
-        raise ValueError(
-            f"Column {value!r}, given as {name}, varies within sequences "
-            f"{preview(ids[np.unique(codes[present[varies]])])}. Give each sequence one {name}."
-        )
-    return column[example]
-
-
-def _bound_ticks(bound: pd.Index, clock: Clock, n_sequences: int) -> Array:
-    """Return one tick per sequence; a missing bound is as late as can be."""
-    never = np.inf if clock.dtype.kind == "f" else np.iinfo(np.int64).max
-    if len(bound) == 1 and not bound.hasnans:
-        return np.repeat(clock.to_ticks(bound), n_sequences)
-    ticks = np.full(n_sequences, never)
-    ticks[bound.notna()] = clock.to_ticks(bound.dropna())
-    return ticks
-
-
 def _check_timeless(records: pd.DataFrame, schema: Schema, timeless: Array, codes: Array) -> None:
     """Accept a record without a time only as the placeholder of an empty sequence."""
     contents = [(schema.event, "event")] if schema.event is not None else []
     contents += [(name, "values") for name in schema.values]
     empty = np.bincount(codes)[codes] == 1
     for name, role in contents:
-        empty &= get_column(records, name, role).isna().to_numpy()
+        empty &= is_missing(get_column(records, name, role))
     if np.any(timeless & ~empty):
         raise _missing_time(schema, records.index[timeless & ~empty])
 
@@ -272,8 +231,9 @@ def _find_finished(store: Store, terminal: tuple[Hashable, ...]) -> Array:
     if not terminal:
         return finished
     is_terminal = store.vocabulary.isin(terminal)
-    misspelt = spelling(store.vocabulary).isin(spelling(terminal)) & ~is_terminal
-    if misspelt.any() and not is_terminal.any():
+    absent = [kind for kind in terminal if kind not in store.vocabulary]
+    misspelt = spelling(store.vocabulary).isin(spelling(absent)) if absent else is_terminal[:0]
+    if misspelt.any():
         raise ValueError(
             f"Got terminal={list(terminal)}, but column {store.schema.event!r} writes it as "
             f"{preview(store.vocabulary[misspelt])}. Use that form."

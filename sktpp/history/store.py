@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.history.clock import Clock
-from sktpp.history.columns import take_labels
+from sktpp.history.labels import take_labels
 from sktpp.history.runs import Array, run_offsets
 
 Target = Literal["event", "gap", "remaining", "count", "values"]

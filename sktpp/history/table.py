@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from sktpp.history.array import HistoryArray, HistoryDtype
-from sktpp.history.clock import read_times
-from sktpp.history.columns import preview
+from sktpp.history.labels import preview
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
+from sktpp.history.times import read_times
 
 RESERVED = ("history", "sequence", "cutoff", "horizon")
 """The table's own columns. Any other is a covariate."""

@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from sktpp.history.columns import take_labels
+from sktpp.history.labels import take_labels
 from sktpp.history.rows import CENSORED, Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
 from sktpp.history.store import Target
+from sktpp.limits import check_size, check_types
 
 
 def make_target(rows: Rows, target: Target | None = None) -> pd.Series | pd.DataFrame:
@@ -33,9 +34,8 @@ def durations(rows: Rows) -> tuple[Array, Array]:
     """
     store = rows.store
     if store.schema.target == "remaining":
-        return store.clock.between(rows.cutoff, store.ends[rows.sequence]), store.finished[
-            rows.sequence
-        ]
+        lengths = store.clock.between(rows.cutoff, store.ends[rows.sequence])
+        return lengths, store.finished[rows.sequence]
     return store.clock.between(rows.cutoff, rows.until), rows.outcome >= 0
 
 
@@ -49,10 +49,12 @@ def _counts(rows: Rows) -> pd.DataFrame:
     kinds = np.arange(len(store.vocabulary))
     if store.schema.event is not None and not isinstance(store.vocabulary, pd.CategoricalIndex):
         kinds = np.unique(store.types)
-    counts = np.empty((len(rows), len(kinds)))
+    check_types(store.schema.event, len(kinds))
+    check_size("The counts", (len(rows), len(kinds)), "Pass fewer cutoffs, or merge rare types.")
+    counts = np.empty((len(rows), len(kinds)), order="F")
     for column, kind in enumerate(kinds):
-        before = run_offsets(store.types == kind)
-        counts[:, column] = before[rows.outcome] - before[rows.stop]
+        before = np.flatnonzero(store.types == kind).searchsorted
+        counts[:, column] = before(rows.outcome) - before(rows.stop)
     is_cut_short = (rows.until > store.ends[rows.sequence]) & ~store.finished[rows.sequence]
     counts[is_cut_short] = np.nan
     frame = pd.DataFrame(counts, columns=store.vocabulary[kinds].tolist())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import Any, ClassVar, Literal
 
 from torch import nn
@@ -41,6 +42,7 @@ class BaseAttentionProcess(BaseNeuralProcess):
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
+        checkpoint: str | PathLike[str] | None = None,
         device: str = "auto",
         mixed_precision: bool = False,
         random_state: Seed = None,
@@ -61,6 +63,7 @@ class BaseAttentionProcess(BaseNeuralProcess):
         self.batch_size = batch_size
         self.warm_start = warm_start
         self.callbacks = callbacks
+        self.checkpoint = checkpoint
         self.device = device
         self.mixed_precision = mixed_precision
         self.random_state = random_state
@@ -68,7 +71,7 @@ class BaseAttentionProcess(BaseNeuralProcess):
 
     def _paths_at_once(self) -> int:
         keys_and_values = 2 * self.n_layers * self.hidden_size * self.max_history
-        return max(1, min(super()._paths_at_once(), 2**26 // keys_and_values))
+        return max(1, min(super()._paths_at_once(), 2**27 // keys_and_values))
 
     def _build_encoder(self) -> Encoder:
         return AttentionEncoder(
@@ -118,8 +121,12 @@ class THPEstimator(BaseAttentionProcess):
         Whether to go on from the last fit, whose network, types and scales are kept.
     callbacks : list of skorch callbacks, optional
         Each fit uses copies of them.
+    checkpoint : path, optional
+        A folder in which the fit saves itself after each epoch. The same fit, called again after a
+        crash, resumes from there. Fits may share a folder, and each removes its file when done.
     device : str, default="auto"
-        "cpu", "cuda" or "cuda:1". "auto" uses a GPU if there is one.
+        "cpu", "cuda" or "cuda:1". "auto" uses a GPU if there is one. "accelerate" shares the fit
+        among the processes of ``accelerate launch`` or ``torchrun``.
     mixed_precision : bool, default=False
         Whether to train the encoder in bfloat16 on a GPU.
     random_state : int, generator or None, default=None

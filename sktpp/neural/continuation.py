@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from sktpp.base import Hazard
 from sktpp.base.simulation import State
 from sktpp.history.clock import Clock
 from sktpp.history.runs import Array, run_ranges
 from sktpp.neural.encoders import Memory
-from sktpp.neural.inference import NumpyHazard
+from sktpp.neural.inference import BUDGET, NumpyHazard
 from sktpp.neural.network import Network
 from sktpp.neural.tokens import Tape, Tokenizer, Tokens, count_decayed
+from sktpp.neural.windows import pack
 from sktpp.training.batches import to_tensor
 
 _PIECE = 256
@@ -24,14 +25,16 @@ _PIECE = 256
 
 def _join(parts: list[tuple[Array, Memory]]) -> Memory:
     """Put numbered bundles of tensors in order. Attention's memories are padded on the left."""
-    order = torch.from_numpy(np.argsort(np.concatenate([numbers for numbers, _ in parts])))
-    joined = []
+    order = np.concatenate([numbers for numbers, _ in parts])
+    if len(parts) == 1 and np.all(np.diff(order) > 0):
+        return parts[0][1]
+    joined, ranks = [], torch.from_numpy(np.argsort(np.argsort(order)))
     for tensors in zip(*(bundle for _, bundle in parts), strict=True):
-        if tensors[0].ndim > 1:
-            width = max(each.shape[1] for each in tensors)
-            untouched = (0, 0) * (tensors[0].ndim - 2)
-            tensors = tuple(F.pad(each, (*untouched, width - each.shape[1], 0)) for each in tensors)
-        joined.append(torch.cat(tensors)[order])
+        widest = max(tensors, key=lambda each: each.shape[1:])
+        joined.append(widest.new_zeros(len(order), *widest.shape[1:]))
+        for each, places in zip(tensors, ranks.split([len(each) for each in tensors]), strict=True):
+            right = [slice(widest.shape[1] - each.shape[1], None)] if each.ndim > 1 else []
+            joined[-1][places, *right] = each
     return tuple(joined)
 
 
@@ -60,7 +63,10 @@ def recall(network: Network, tape: Tape, openings: Array, lasts: Array) -> Memor
     is_fresh = np.append(True, starts[1:] > lasts[:-1])
     heads = np.flatnonzero(is_fresh)
     ranks = run_ranges(0, np.diff(heads, append=len(lasts)))
-    rounds = [(heads, _read_on(network, tape, starts[heads], lasts[heads], None))]
+    lengths = np.minimum(lasts - starts + 1, _PIECE)[heads]
+    batches = [heads[each] for each in pack(lengths, np.argsort(-lengths, kind="stable"), BUDGET)]
+    read = [(each, _read_on(network, tape, starts[each], lasts[each], None)) for each in batches]
+    rounds = [(heads, _join(read))]
     for rank in range(1, ranks.max() + 1):
         members, (earlier, bundle) = np.flatnonzero(ranks == rank), rounds[-1]
         places = torch.from_numpy(np.searchsorted(earlier, members - 1))
@@ -68,7 +74,8 @@ def recall(network: Network, tape: Tape, openings: Array, lasts: Array) -> Memor
         rounds.append(
             (members, _read_on(network, tape, lasts[members - 1] + 1, lasts[members], memory))
         )
-    return tuple(each[torch.from_numpy(rows)] for each in _join(rounds))
+    found = _join(rounds)
+    return found if len(rows) == len(lasts) else tuple(each[rows] for each in found)
 
 
 @dataclass(frozen=True)
@@ -83,7 +90,7 @@ class NeuralState(State):
     clock: Clock
     last: Tokens
     states: Tensor
-    memory: Memory
+    memory: Any
     covariates: Tensor
     places: Array
     origins: Array
@@ -111,11 +118,9 @@ class NeuralState(State):
             count_decayed(tokenizer.groups[types], gaps, counts, 1, np.arange(len(which))),
         )
         last = Tokens(*(to_tensor(each, device) for each in parts))
-        states, memory = self.network.encode(
-            Tokens(*(each[:, None] for each in last)),
-            tuple(each.index_select(0, chosen) for each in self.memory),
-            torch.ones_like(chosen),
-        )
+        tokens = Tokens(*(each[:, None] for each in last))
+        inputs = self.network.embedding(tokens)
+        states, memory = self.network.encoder.step(inputs, tokens.ages, self.memory, which)
         return replace(
             self,
             last=last,

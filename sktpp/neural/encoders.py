@@ -8,12 +8,19 @@ memory is a tuple of tensors whose first axis runs over the sequences.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sktpp.history.runs import Array
+from sktpp.neural.branches import Branches
 from sktpp.parameters import check_heads
+from sktpp.training.batches import to_tensor
 from sktpp.training.noise import Dropout
 
 Memory = tuple[Tensor, ...]
@@ -32,6 +39,12 @@ class Encoder(nn.Module):
 
     window: int
     reach: float = math.inf
+
+    def step(self, inputs: Tensor, ages: Tensor, memory: Any, which: Array) -> tuple[Tensor, Any]:
+        """Continue the memories `which`, repeats allowed, by one token each, as simulation does."""
+        chosen = to_tensor(which, inputs.device)
+        memory = tuple(each.index_select(0, chosen) for each in memory)
+        return self(inputs, ages, memory, torch.ones_like(chosen))
 
 
 class RecurrentEncoder(Encoder):
@@ -84,22 +97,11 @@ class _Block(nn.Module):
         self.widen, self.narrow = nn.Linear(size, 2 * size), nn.Linear(2 * size, size)
         self.dropout = Dropout(dropout)
 
-    def forward(self, x: Tensor, past: Tensor | None, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+        # Queries, keys and values, as (batch, tokens, 3, heads, width).
         projected = self.project(self.norms[0](x)).unflatten(-1, (3, self.n_heads, -1))
-        queries, keys, values = projected.unbind(2)  # each (batch, tokens, heads, width)
-        pairs = projected[:, :, 1:]
-        if past is not None:
-            pairs = torch.cat([past, pairs], dim=1)
-            keys, values = pairs.unbind(2)
-        attended = F.scaled_dot_product_attention(
-            queries.transpose(1, 2),
-            keys.transpose(1, 2),
-            values.transpose(1, 2),
-            attn_mask=mask,
-            is_causal=mask is None,
-        )
-        x = x + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
-        return x + self.dropout(self.narrow(F.relu(self.widen(self.norms[1](x))))), pairs
+        x = x + self.dropout(self.merge(attend(projected).flatten(2)))
+        return x + self.dropout(self.narrow(F.relu(self.widen(self.norms[1](x)))))
 
 
 class AttentionEncoder(Encoder):
@@ -129,18 +131,27 @@ class AttentionEncoder(Encoder):
         memory: Memory | None = None,
         lengths: Tensor | None = None,
     ) -> tuple[Tensor, Memory | None]:
-        angles = (ages[..., None] * self.turns).frac_().float().mul_(2 * math.pi).add_(self.phases)
-        x, width = inputs + self.time_gain * angles.sin_(), inputs.shape[1]
+        x, width = self._add_ages(inputs, ages), inputs.shape[1]
         n_past, mask = memory[1].shape[1] if memory else 0, None
         if memory or width > self.window:
             keys = torch.arange(-n_past, width, device=x.device)
             lags = keys[n_past:, None] - keys
             mask = (lags >= 0) & (lags < self.window)
             mask = mask & (keys >= -memory[0][:, None, None, None]) if memory else mask
-        kept = []
-        for layer, block in enumerate(self.blocks):
-            x, pairs = block(x, memory[layer + 1] if memory else None, mask)
-            kept.append(pairs)
+        kept: list[Tensor] = []
+
+        def attend(projected: Tensor) -> Tensor:
+            queries, keys, values = projected.unbind(2)
+            kept.append(projected[:, :, 1:])
+            if memory:
+                kept[-1] = torch.cat([memory[len(kept)], kept[-1]], dim=1)
+                keys, values = kept[-1].unbind(2)
+            queries, keys, values = (each.transpose(1, 2) for each in (queries, keys, values))
+            attended = F.scaled_dot_product_attention(queries, keys, values, mask, 0, mask is None)
+            return attended.transpose(1, 2)
+
+        for block in self.blocks:
+            x = block(x, attend)
         if lengths is None:
             return self.norm(x), None
         n_real = ((memory[0] if memory else 0) + lengths).clamp(max=self.window - 1)
@@ -152,3 +163,14 @@ class AttentionEncoder(Encoder):
         )
         sequences = torch.arange(len(x), device=x.device)[:, None]
         return self.norm(x), (n_real, *(pairs[sequences, places] for pairs in kept))
+
+    def step(self, inputs: Tensor, ages: Tensor, memory: Any, which: Array) -> tuple[Tensor, Any]:
+        branches = memory if isinstance(memory, Branches) else Branches.of(memory, self.window)
+        x, branches = self._add_ages(inputs, ages), branches.select(which)
+        for layer, block in enumerate(self.blocks):
+            x = block(x, partial(branches.attend, layer))
+        return self.norm(x), replace(branches, n_steps=branches.n_steps + 1)
+
+    def _add_ages(self, inputs: Tensor, ages: Tensor) -> Tensor:
+        angles = (ages[..., None] * self.turns).frac_().float().mul_(2 * math.pi).add_(self.phases)
+        return inputs + self.time_gain * angles.sin_()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -54,6 +55,7 @@ class GapMixtureEstimator(BaseNeuralProcess):
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
+        checkpoint: str | PathLike[str] | None = None,
         device: str = "auto",
         mixed_precision: bool = False,
         random_state: Seed = None,
@@ -73,6 +75,7 @@ class GapMixtureEstimator(BaseNeuralProcess):
         self.batch_size = batch_size
         self.warm_start = warm_start
         self.callbacks = callbacks
+        self.checkpoint = checkpoint
         self.device = device
         self.mixed_precision = mixed_precision
         self.random_state = random_state

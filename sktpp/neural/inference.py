@@ -18,7 +18,7 @@ from sktpp.neural.tokens import Tape
 from sktpp.neural.windows import pack
 from sktpp.training.batches import to_tensor
 
-_BUDGET = 2**12
+BUDGET = 2**12
 
 
 def row_states(
@@ -35,7 +35,7 @@ def row_states(
     piece = 512 if reach == np.inf else max(network.encoder.window, 32)
 
     found: list[tuple[Array, Tensor]] = []
-    for members in pack(np.minimum(lengths, piece), np.argsort(-lengths, kind="stable"), _BUDGET):
+    for members in pack(np.minimum(lengths, piece), np.argsort(-lengths, kind="stable"), BUDGET):
         n_rows = np.diff(edges)[members]
         rows = run_ranges(edges[members], n_rows)
         owners = np.repeat(np.arange(len(members)), n_rows)
@@ -56,7 +56,7 @@ def row_states(
             wanted = slice(bounds[step], bounds[step + 1])
             places = owners[wanted] * len(steps) + offsets[wanted] - first
             found.append((rows[wanted], states.flatten(0, 1)[to_tensor(places, device)]))
-            if sum(len(each) for each, _ in found) >= 4 * _BUDGET:
+            if sum(len(each) for each, _ in found) >= 4 * BUDGET:
                 yield _merge(found)
                 found = []
     if found:

@@ -161,6 +161,8 @@ class Tapered(Hazard):
         return total * fade, lambda weights: mix(weights * fade)
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
+        if bool((start + width <= self.limit).all()):
+            return self.inner.integrals(start, width)
         inside = torch.minimum(width, (self.limit - start).clamp(min=0))
         beyond = self.limit * self._fade(start) * -torch.expm1((inside - width) / self.limit)
         last = self.inner.rates(torch.full_like(start[:, :1], self.limit))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -23,8 +24,7 @@ from sktpp.neural.tokens import Tape, Tokenizer, Tokens
 from sktpp.neural.windows import Windows
 from sktpp.parameters import FLAG
 from sktpp.training.batches import to_tensor
-from sktpp.training.devices import find_device
-from sktpp.training.net import NeuralModel
+from sktpp.training.model import NeuralModel
 
 
 class BaseNeuralProcess(NeuralModel, BasePointProcess):
@@ -52,23 +52,26 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
         return None
 
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
-        rows, device = table.rows, find_device(self.device)
+        rows = table.rows
         if not hasattr(self, "tokenizer_"):
             gaps = event_gaps(rows)
             self.resolution_ = find_resolution(gaps, self.mean_gap_)
             self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, self.calendar)
         spans = Spans.of(rows, classes, self.resolution_, self.mean_gap_)
         spans = spans.divided_by(self.tokenizer_.scale)
-        tape, openings, lasts = self._tokenize(table, device)
+        tape, openings, lasts = self._tokenize(table, torch.device("cpu"))
         budget = self.batch_size
         if isinstance(budget, str):
             budget = int(np.clip(4.5 * len(tape.types) ** 0.5, 128, 8192))
 
-        def windows(chosen: Array, rng: np.random.Generator | None) -> Windows:
+        def windows(
+            chosen: Array, rng: np.random.Generator | None, device: torch.device
+        ) -> Windows:
             own = (openings[chosen], lasts[chosen], table.covariates[chosen], spans[chosen])
-            return Windows(tape, *own, weights[chosen], self.module_.encoder.window, budget, rng)
+            window, placed = self.module_.encoder.window, replace(tape, device=device)
+            return Windows(placed, *own, weights[chosen], window, budget, rng)
 
-        self._train(lambda: self._build_network(table, spans), rows, windows)
+        self._train(lambda: self._build_network(table, spans), table, (classes, weights), windows)
 
     def _build_network(self, table: Table, spans: Spans) -> Network:
         tokenizer, latent = self.tokenizer_, self._build_latent()

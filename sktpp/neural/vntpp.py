@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
@@ -11,9 +12,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import nn
 
 from sktpp.base.faces import NextEventMixin
-from sktpp.base.limits import check_size
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array
+from sktpp.limits import allocate, check_size
 from sktpp.neural.attention_models import BaseAttentionProcess
 from sktpp.neural.heads import ClassScores, JumpHead, LinearHead
 from sktpp.neural.inference import NumpyHazard
@@ -78,6 +79,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
+        checkpoint: str | PathLike[str] | None = None,
         device: str = "auto",
         mixed_precision: bool = False,
         random_state: Seed = None,
@@ -102,6 +104,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         self.batch_size = batch_size
         self.warm_start = warm_start
         self.callbacks = callbacks
+        self.checkpoint = checkpoint
         self.device = device
         self.mixed_precision = mixed_precision
         self.random_state = random_state
@@ -130,7 +133,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
     def transform(self, X: pd.DataFrame) -> Array:
         """Return each row's latent mean, as ``(rows, latent_size)``."""
         table, places = self._read_table(X).sorted()
-        means = np.empty((len(places), self._n_features_out))
+        means = allocate("transform", len(places), self._n_features_out)
         for positions, network, states, _, _ in self._states(table):
             means[places[positions]] = network.summarise(states).cpu().numpy()
         return means

@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib import dates, pyplot
 from matplotlib.axes import Axes
 
-from sktpp.history.columns import preview
+from sktpp.history.labels import preview
 from sktpp.history.table import read_rows
 
 MOST_LINES = 10

@@ -11,7 +11,7 @@ from scipy import stats
 
 from sktpp import metrics
 from sktpp.base import unwrap
-from sktpp.history.columns import as_tuple
+from sktpp.history.labels import as_tuple
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows
 from sktpp.plot.display import (

@@ -12,11 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktpp.base.calendar import YEAR, require_dates, waves, weekdays
 from sktpp.base.compiled import compiled
-from sktpp.base.estimator import Table, TableModel, atomic_fit
-from sktpp.base.limits import check_size
+from sktpp.base.estimator import Table, TableModel, atomic_fit, require_rows
+from sktpp.base.ticks import median_gap
+from sktpp.history.labels import match_labels
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.table import read_horizon, read_rows
+from sktpp.limits import check_size
 from sktpp.parameters import COUNT, FLAG, at_least
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -105,16 +107,11 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
     @atomic_fit
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Learn the types, the time scales and the values' means; `y` is not used."""
-        rows = read_rows(X)
-        if not len(rows):
-            raise ValueError("X is empty, so there is nothing to fit. Pass at least one row.")
+        rows = require_rows(read_rows(X), "fit")
         self._learn_form(X, rows, slice(None))
         store, known = rows.store, rows.known_records()
         if self.half_lives is None:
-            gaps = store.gaps[known]
-            self.half_lives_ = np.array([1, 4, 16]) * (
-                np.median(gaps[gaps > 0]) if gaps.any() else 1
-            )
+            self.half_lives_ = np.array([1, 4, 16]) * median_gap(store.gaps[known])
         else:
             self.half_lives_ = store.clock.to_waits(self.half_lives, "half_lives")
             if not np.all(self.half_lives_ > 0):
@@ -163,7 +160,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         if self._is_series_:
             yield "horizon", horizon
 
-        codes = self.types_.get_indexer(store.vocabulary.tolist())
+        codes = match_labels(pd.Index(store.vocabulary.tolist()), self.types_, store.schema.event)
         kinds = np.where(codes < 0, len(self.types_), codes)[store.types]
         labels = (
             [*(f"type={each}" for each in self.types_), "other_type"] if len(self.types_) else []
@@ -197,9 +194,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
             lagged = np.full(len(rows), self.means_[column])
             for lag in range(1, self.n_lags + 1):
                 found = take_or(filled, records[lag - 1], np.nan)
-                lagged = np.where(
-                    np.isnan(found), lagged, found
-                )  # A short history repeats its first.
+                lagged = np.where(np.isnan(found), lagged, found)  # A short history repeats.
                 yield f"{name}_lag_{lag}", lagged
 
     def _decayed(

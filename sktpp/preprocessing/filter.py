@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.ensemble import IsolationForest
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.history.columns import take_labels
+from sktpp.history.labels import take_labels
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
 from sktpp.history.store import Store

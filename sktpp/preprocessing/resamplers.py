@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 
-from sktpp.base.limits import check_size
-from sktpp.history.clock import read_times
+from sktpp.base.ticks import median_gap
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, last_where, run_offsets, run_ranges, take_or
 from sktpp.history.store import Store
+from sktpp.history.times import read_times
+from sktpp.limits import check_size
 from sktpp.parameters import SEED, Seed, make_rng, number, one_of
 from sktpp.preprocessing.transformer import HistoryTransformer
 
@@ -106,8 +107,7 @@ class GridResampler(HistoryTransformer):
         if self.origin is not None:
             store.clock.holding(read_times(self.origin, "origin"), "origin")
         if self.step is None:
-            gaps = store.gaps[rows.known_records()]
-            self.step_ = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+            self.step_ = median_gap(store.gaps[rows.known_records()])
         else:
             steps = store.clock.to_waits(self.step, "step")
             if steps.size != 1 or not 0 < steps[0] < np.inf:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sktpp.base.compiled import compiled
+from sktpp.base.ticks import median_gap
 from sktpp.history.runs import Array
 
 _N_LAGS = 15
@@ -112,8 +113,7 @@ class Tracker:
     @classmethod
     def learn(cls, column: Column, threshold: float) -> Tracker:
         """Fit by least squares, in rounds that each leave out what the last found odd."""
-        gaps = np.diff(column.times)
-        usual_gap = float(np.median(gaps[gaps > 0])) if np.any(gaps > 0) else 1.0
+        usual_gap = median_gap(np.diff(column.times))
         least = 1e-9 * np.abs(np.nan_to_num(column.values)).max(initial=0) + 1e-150
         tracker = cls(np.zeros(_N_LAGS + 1), 1e150, 1e150, usual_gap, min(threshold, 3.5))
         for round_ in range(5):

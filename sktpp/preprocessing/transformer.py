@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.estimator import TableEstimator, atomic_fit
+from sktpp.base.estimator import TableEstimator, atomic_fit, require_rows
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows, with_rows
 
@@ -28,10 +28,7 @@ class HistoryTransformer(OneToOneFeatureMixin, TransformerMixin, TableEstimator,
     @atomic_fit
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Learn from the table; `y` is not used."""
-        rows = read_rows(X)
-        if not len(rows):
-            raise ValueError("X is empty, so there is nothing to fit. Pass at least one row.")
-        self._fit(rows)
+        self._fit(require_rows(read_rows(X), "fit"))
         self._note_columns(X)
         return self
 

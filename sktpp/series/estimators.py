@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any, ClassVar, Literal
 
 from torch import nn
@@ -53,8 +54,8 @@ class AttentionLSTMRegressor(BaseNeuralRegressor):
         Share of the training rows held out for early stopping. With 0, all epochs are run.
     batch_size : int or "auto", default="auto"
         Rows per batch. "auto" grows with the square root of their number.
-    dropout, patience, learning_rate, weight_decay, warm_start, callbacks, device, \
-mixed_precision, random_state, verbose
+    dropout, patience, learning_rate, weight_decay, warm_start, callbacks, checkpoint, \
+device, mixed_precision, random_state, verbose
         As in `THPEstimator`.
 
     Attributes
@@ -94,6 +95,7 @@ mixed_precision, random_state, verbose
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
+        checkpoint: str | PathLike[str] | None = None,
         device: str = "auto",
         mixed_precision: bool = False,
         random_state: Seed = None,
@@ -117,6 +119,7 @@ mixed_precision, random_state, verbose
         self.batch_size = batch_size
         self.warm_start = warm_start
         self.callbacks = callbacks
+        self.checkpoint = checkpoint
         self.device = device
         self.mixed_precision = mixed_precision
         self.random_state = random_state
@@ -162,6 +165,7 @@ class TimeAwareLSTMRegressor(BaseNeuralRegressor):
         batch_size: int | Literal["auto"] = "auto",
         warm_start: bool = False,
         callbacks: list[Any] | None = None,
+        checkpoint: str | PathLike[str] | None = None,
         device: str = "auto",
         mixed_precision: bool = False,
         random_state: Seed = None,
@@ -184,6 +188,7 @@ class TimeAwareLSTMRegressor(BaseNeuralRegressor):
         self.batch_size = batch_size
         self.warm_start = warm_start
         self.callbacks = callbacks
+        self.checkpoint = checkpoint
         self.device = device
         self.mixed_precision = mixed_precision
         self.random_state = random_state

@@ -8,6 +8,7 @@ import numpy as np
 
 from sktpp.base.calendar import YEAR, require_dates, waves
 from sktpp.base.estimator import Table
+from sktpp.base.ticks import median_gap
 from sktpp.history.runs import Array, take_or
 
 _CYCLES = {1.0: (1, 1 / 2, 1 / 3), 7.0: (7, 7 / 2, 7 / 3), YEAR: (YEAR, YEAR / 2)}
@@ -136,8 +137,7 @@ class WindowReader:
         length = int(np.clip((rows.stop - rows.first).max(), 1, length))
         records = table.rows.windows(length)
         gaps = clock.between(store.times[records[:, :-1]], store.times[records[:, 1:]])
-        gaps = np.append(gaps[records[:, :-1] >= 0], horizon[: 0 if length > 1 else None])
-        gap = float(np.median(gaps[gaps > 0])) if gaps.any() else 1.0
+        gap = median_gap(gaps[records[:, :-1] >= 0] if length > 1 else horizon)
 
         values = np.ma.masked_invalid(
             store.values[np.unique(records[records >= 0])].reshape(-1, store.values.shape[1])

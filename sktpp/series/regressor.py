@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,17 +15,16 @@ from torch import Tensor, nn
 
 from sktpp.base import BaseSeriesRegressor
 from sktpp.base.estimator import Table
-from sktpp.base.limits import check_size
-from sktpp.history.columns import take_labels
+from sktpp.history.labels import take_labels
 from sktpp.history.runs import Array
 from sktpp.history.table import read_horizon
+from sktpp.limits import allocate, check_size
 from sktpp.parameters import COUNT, FLAG, NONE, PROBABILITY, list_of, one_of
 from sktpp.series.inputs import Window, WindowReader, spread_sample
 from sktpp.series.linear import LinearPath
 from sktpp.series.networks import SeriesNetwork
 from sktpp.training.batches import Batches, to_tensor
-from sktpp.training.devices import find_device
-from sktpp.training.net import NeuralModel
+from sktpp.training.model import NeuralModel
 
 _MOST_PER_EPOCH = 16_384
 _CHUNK = 2**19
@@ -89,14 +89,13 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         if not hasattr(self, "reader_"):
             self._learn_scales(table, horizon, targets, weights)
         self.max_horizon_ = max(float(horizon.max()), getattr(self, "max_horizon_", 0))
-        device = find_device(self.device)
 
         def leftovers(rows: Array) -> tuple[Window, Array, Array]:
             window = self.reader_.read(table[rows], horizon[rows])
             scaled, shares = self._scale_targets(window, targets[rows], weights[rows])
             return window, scaled - self._linear(window), shares
 
-        def gather(rows: Array) -> dict[str, Tensor]:
+        def gather(device: torch.device, rows: Array) -> dict[str, Tensor]:
             window, *wanted = leftovers(rows)
             left, shares = (to_tensor(each, device, torch.float32) for each in wanted)
             return {**self._to_inputs(window, device), "targets": left, "weights": shares}
@@ -124,9 +123,10 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         totals = weights * (~np.isnan(targets)).sum(axis=1)
         self._train(
             build,
-            table.rows,
-            lambda rows, rng: _RowBatches(
-                gather, rows, totals[rows].sum(), size, self._most_held(), rng
+            table,
+            (horizon, targets, weights),
+            lambda rows, rng, device: _RowBatches(
+                partial(gather, device), rows, totals[rows].sum(), size, self._most_held(), rng
             ),
         )
 
@@ -217,7 +217,7 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
             yield rows, centre[..., None] + scale[..., None] * outputs, attention
 
     def _outputs(self, table: Table, horizon: Array) -> Array:
-        outputs = np.empty((len(horizon), len(self.sources_), 1 + len(self.quantiles_)))
+        outputs = allocate("predict", len(horizon), len(self.sources_), 1 + len(self.quantiles_))
         for rows, part, _ in self._run(table, horizon):
             outputs[rows] = part
         return outputs

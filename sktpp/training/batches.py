@@ -39,9 +39,12 @@ class Batches(Dataset[Any], ABC):
     ----------
     total : float
         What the summed loss is divided by: the weight of all events or targets.
+    share : tuple of int
+        This process's rank and the number of processes, which each take part of every batch.
     """
 
     total: float
+    share = 0, 1
 
     @abstractmethod
     def plan(self) -> list[Array]:
@@ -52,9 +55,11 @@ class Batches(Dataset[Any], ABC):
         """Return the module's arguments for these members."""
 
     def __iter__(self) -> Iterator[tuple[Batch, None]]:
-        plan = self.plan()
+        plan, (rank, size) = self.plan(), self.share
         for members in plan:
-            yield Batch(self.gather(members), len(plan) / self.total), None
+            own = members[rank::size]  # A process left without a part must still take the step.
+            factor = size * len(plan) / self.total if len(own) else 0.0
+            yield Batch(self.gather(own if len(own) else members), factor), None
 
 
 def hold_out(rows: Rows, fraction: float, rng: np.random.Generator) -> Array:

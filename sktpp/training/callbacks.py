@@ -36,8 +36,8 @@ class Averaging(Callback):
         self.least_rate = least_rate
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self.weights_ = [parameter.data for parameter in net.module_.parameters()]
-        self.others_ = [weight.clone() for weight in self.weights_]
+        self._weights = [parameter.data for parameter in net.module_.parameters()]
+        self.others_ = [weight.clone() for weight in self._weights]
         self.n_steps_, self.is_averaged_ = 0, False
 
     def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
@@ -47,14 +47,14 @@ class Averaging(Callback):
         if training:
             self.n_steps_ += 1
             rate = max(1 / (1 + self.share * self.n_steps_), self.least_rate)
-            torch._foreach_lerp_(self.others_, self.weights_, rate)
+            torch._foreach_lerp_(self.others_, self._weights, rate)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         self._show_average(True)
 
     def _show_average(self, wanted: bool) -> None:
         if wanted != self.is_averaged_:
-            for weight, other in zip(self.weights_, self.others_, strict=True):
+            for weight, other in zip(self._weights, self.others_, strict=True):
                 kept = weight.clone()
                 weight.copy_(other)
                 other.copy_(kept)

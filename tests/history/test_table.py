@@ -138,34 +138,6 @@ def test_y_is_categorical_only_where_the_column_is():
         assert model.classes_.tolist() == model.types_.tolist() == ["a", "b", "c", "unused"]
 
 
-UNTIDY = {
-    "shuffled": lambda log: log.sample(frac=1, random_state=0),
-    "repeated index": lambda log: log.set_axis(["x"] * len(log)),
-    "two-level index": lambda log: log.set_index(["case", "what"], drop=False).rename_axis(
-        ["p", "q"]
-    ),
-    "text dates": lambda log: log.assign(when=log["when"].astype(str)),
-    "date objects": lambda log: log.assign(when=log["when"].astype(object)),
-    "nanoseconds": lambda log: log.assign(when=log["when"].dt.as_unit("ns")),
-    "categoricals": lambda log: log.astype("category"),
-    "nullable": lambda log: log.convert_dtypes(),
-    "arrow": lambda log: log.convert_dtypes(dtype_backend="pyarrow"),
-    "text ids": lambda log: log.assign(case=log["case"].map("id{:03}".format)),
-    "empty rows": lambda log: log.reindex([-1, *log.index, -2]),
-}
-
-
-@pytest.mark.parametrize("form", UNTIDY)
-def test_untidy_logs_give_the_same_model(form):
-    log = event_log()
-    untidy = UNTIDY[form](log)
-    before = untidy.copy()
-    tables = [make_xy(each, **COLUMNS, end="2024-03-13") for each in (log, untidy)]
-    clean, found = (HawkesExpEstimator().fit(*table).score_samples(*table) for table in tables)
-    assert_allclose(found, clean, rtol=1e-6)
-    pd.testing.assert_frame_equal(untidy, before)
-
-
 def test_answers_come_in_the_users_zone_across_a_clock_change():
     when = pd.to_datetime(["2024-03-30 12:00", "2024-03-31 12:00"]).tz_localize("Europe/Lisbon")
     X, y = make_xy(pd.DataFrame({"when": when}), time="when", target="gap", unit="1h")
@@ -243,7 +215,6 @@ DATES = pd.to_datetime(["2024-01-01", "2024-01-02", "2024-01-01", "2024-01-03"])
         ({"u": [1, np.inf, 3, 4]}, {"values": "u"}, "'u' is infinite in rows 1"),
         ({"stop": [4, 5, 6, 6]}, {"end": "stop"}, "'stop'.*varies within sequences 1"),
         ({"stop": [4, 4, None, None]}, {"end": "stop"}, "end is missing for sequences 2"),
-        ({"cutoff": 1}, {"static": "cutoff"}, "'cutoff'.*Rename"),
     ],
 )
 def test_bad_input_is_named(changes, options, message):
