@@ -20,6 +20,7 @@ from sktpp.history.runs import Array
 from sktpp.history.table import covariate_names, read_rows
 from sktpp.history.targets import as_waits
 from sktpp.parameters import Rule
+from sktpp.storage import Versioned
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
@@ -42,7 +43,7 @@ def atomic_fit(fit: Fit) -> Fit:
     return cast(Fit, guarded)
 
 
-class TableEstimator(BaseEstimator):
+class TableEstimator(Versioned, BaseEstimator):
     """Base of everything that is fitted on a table."""
 
     _rules: ClassVar[Mapping[str, Rule]] = {}

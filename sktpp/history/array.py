@@ -17,6 +17,7 @@ from sktpp.history.clock import Clock
 from sktpp.history.rows import FIELDS, Rows, concat_rows, missing_rows
 from sktpp.history.runs import Array
 from sktpp.history.store import Schema, Store
+from sktpp.storage import Versioned
 
 
 @total_ordering
@@ -82,7 +83,7 @@ class HistoryDtype(ExtensionDtype):
         return self.name
 
 
-class HistoryArray(ExtensionArray):
+class HistoryArray(Versioned, ExtensionArray):
     """A column of histories, which are views into one shared store.
 
     Slicing, joining and pickling work on whole arrays. A `History` is made only when one

@@ -34,6 +34,7 @@ from sktpp.parameters import (
     make_rng,
     one_of,
 )
+from sktpp.storage import FORMAT
 from sktpp.training.batches import Batches, hold_out
 from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
 from sktpp.training.checkpoint import Checkpoint
@@ -194,7 +195,7 @@ class NeuralModel(TableModel):
             *(table.covariates, *wanted, *(each.numpy() for each in weights)),
         )
         digest = hashlib.sha256(
-            repr((params, store.clock, list(store.vocabulary))).encode()
+            repr((FORMAT, params, store.clock, list(store.vocabulary))).encode()
         )
         for array in arrays:
             digest.update(np.ascontiguousarray(array).ravel())

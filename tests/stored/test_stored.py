@@ -1,0 +1,75 @@
+"""Stored models and tables open in another process, and in later releases."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from sktpp import IsolationForestFilter, PoissonEstimator, SequenceKFold, storage
+from sktpp.base import BasePointProcess
+from tests.stored.write import cases
+from tests.support import ESTIMATORS, answers, is_predictor, quick, table_for
+
+HERE = Path(__file__).parent
+NAMES = [name for name, *_ in cases()]
+REOPEN = """
+import pickle, sys, joblib, numpy
+from tests.support import answers
+for found in (pickle.load(open(sys.argv[1], "rb")), joblib.load(sys.argv[2], mmap_mode="r")):
+    for model, X, expected in found:
+        numpy.testing.assert_allclose(answers(model, X), expected, rtol=1e-5)
+    print(len(found))
+"""
+
+
+def test_everything_opens_in_a_new_process(tmp_path):
+    stored = []
+    for estimator in ESTIMATORS.values():
+        X, y = table_for(estimator)
+        models = [clone(estimator)]
+        if is_predictor(estimator):
+            pipeline = make_pipeline(quick(IsolationForestFilter), clone(estimator))
+            models.append(GridSearchCV(pipeline, {}, cv=SequenceKFold(2)))
+        stored += [(model.fit(X, y), X[:20], answers(model, X[:20])) for model in models]
+    paths = tmp_path / "pickle", tmp_path / "joblib"
+    paths[0].write_bytes(pickle.dumps(stored))
+    joblib.dump(stored, paths[1])
+    printed = subprocess.check_output([sys.executable, "-c", REOPEN, *paths], text=True)
+    assert printed.split() == [str(len(stored))] * 2
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("version", range(storage.FORMAT + 1))
+@pytest.mark.parametrize("name", NAMES)
+def test_every_format_opens_and_predicts_the_same(version, name):
+    model, X, expected = joblib.load(HERE / f"format-{version}" / f"{name}.joblib")
+    assert_allclose(answers(model, X), expected, rtol=1e-4, atol=1e-6)
+    assert repr(clone(model)) == repr(model)
+    assert_allclose(answers(pickle.loads(pickle.dumps(model)), X), expected, rtol=1e-4, atol=1e-6)
+    if isinstance(model, BasePointProcess):
+        assert np.isfinite(model.predict_remaining(X, n_samples=5)).all()
+
+
+class Novelty:
+    def __reduce__(self):
+        return getattr, (PoissonEstimator, "a class of the future")
+
+
+def test_a_newer_format_is_refused_before_its_content_is_read(monkeypatch):
+    X, y = table_for(PoissonEstimator())
+    model = PoissonEstimator().fit(X, y)
+    model.novelty_ = Novelty()
+    with monkeypatch.context() as future:
+        future.setattr(storage, "FORMAT", storage.FORMAT + 1)
+        stored = [pickle.dumps(each) for each in (model, make_pipeline(model), X)]
+    for content in stored:
+        with pytest.raises(ValueError, match=f"format {storage.FORMAT + 1}.*Upgrade sktpp"):
+            pickle.loads(content)
