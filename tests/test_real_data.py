@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars
+import pyarrow
 import pytest
 
 from sktpp import (
@@ -12,9 +14,11 @@ from sktpp import (
     MarkovRenewalEstimator,
     PoissonEstimator,
     THPEstimator,
+    datasets,
     make_xy,
     metrics,
 )
+from sktpp.datasets.fetchers import SOURCES
 
 
 def test_helpdesk(data_dir):
@@ -70,3 +74,40 @@ def test_inem(data_dir):
         for model in (AttentionLSTMRegressor(random_state=0), LastValueRegressor())
     )
     assert ours < 0.85 * last
+
+
+BENCHMARK = {"sequence": "sequence", "time": "time", "event": "type"}
+FILES = {
+    "mimic2": (2_419, 650),
+    "stackoverflow": (327_487, 4_468),
+    "taxi": (74_078, 2_000),
+    "taobao": (115_397, 2_000),
+    "retweet_tideh": (395_087, 100),
+    "helpdesk": (13_710, 3_804),
+    "sepsis": (15_214, 1_050),
+    "cdnow": (69_659, 23_570),
+    "san_jacinto": (21_291, 1),
+    "inem": (1_676, 1),
+    "pbc": (1_945, 312),
+    "bike_sharing": (731, 1),
+    "co2": (18_304, 1),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_file_through_pandas_polars_and_arrow(name, data_dir):
+    if name in SOURCES:
+        data = getattr(datasets, f"fetch_{name}")()
+        log, columns = data.records, data.columns
+    else:
+        log, columns = pd.read_parquet(data_dir / f"{name}.parquet"), BENCHMARK
+    is_series = "values" in columns and "target" not in columns
+    n_records, n_sequences = FILES[name]
+    scores = []
+    for records in (log, polars.from_pandas(log), pyarrow.table(log)):
+        X, y = make_xy(records, **columns, end="last")
+        assert len(X) == n_records - n_sequences
+        model = LastValueRegressor() if is_series else HawkesExpEstimator(1 / 100)
+        scores.append(model.fit(X, y).score(X, y))
+    assert np.isfinite(scores[0])
+    assert scores == pytest.approx(scores[:1] * 3, rel=1e-6)

@@ -1,5 +1,26 @@
-"""Generators of event logs."""
+"""Generators of event logs, and fetchers of public data."""
 
+from sktpp.datasets.fetchers import (
+    fetch_bike_sharing,
+    fetch_cdnow,
+    fetch_co2,
+    fetch_helpdesk,
+    fetch_inem,
+    fetch_pbc,
+    fetch_san_jacinto,
+    fetch_sepsis,
+)
 from sktpp.datasets.generators import make_hawkes, make_synthetic
 
-__all__ = ["make_hawkes", "make_synthetic"]
+__all__ = [
+    "fetch_bike_sharing",
+    "fetch_cdnow",
+    "fetch_co2",
+    "fetch_helpdesk",
+    "fetch_inem",
+    "fetch_pbc",
+    "fetch_san_jacinto",
+    "fetch_sepsis",
+    "make_hawkes",
+    "make_synthetic",
+]
