@@ -22,38 +22,11 @@ from sktpp import (
     metrics,
     unwrap,
 )
+from sktpp.datasets import make_tickets
 
-rng = np.random.default_rng(0)
-
-
-def ticket(case):
-    """The desk answers and the customer replies; after two replies a ticket is often escalated."""
-    when, what, replies = (
-        pd.Timestamp("2024-01-01") + pd.Timedelta(days=rng.uniform(0, 150)),
-        "Opened",
-        0,
-    )
-    while True:
-        yield case, when.floor("s"), what
-        if what == "Closed":
-            return
-        if what == "Answered":
-            what, hours = ("Replied", 8) if rng.random() < 0.65 else ("Closed", 48)
-        elif what == "Escalated":
-            what, hours = "Closed", 90
-        else:
-            what, hours = (
-                ("Escalated", 20) if replies >= 2 and rng.random() < 0.85 else ("Answered", 2)
-            )
-        replies += what == "Replied"
-        when += pd.Timedelta(hours=hours * rng.lognormal(0, 0.6))
-
-
-log = pd.DataFrame(
-    [record for case in range(600) for record in ticket(case)], columns=["case", "when", "activity"]
-)
+log = make_tickets(random_state=0)
 columns = {"sequence": "case", "time": "when", "event": "activity", "terminal": ["Closed"]}
-today = "2024-05-30"
+today = "2024-06-01"
 X, y = make_xy(log, **columns, end=today)
 test = X["sequence"] % 4 == 0
 print(f"{len(log):,} records of {log['case'].nunique()} tickets become {len(X):,} rows.\n")
@@ -91,6 +64,7 @@ answers = live[["sequence", "history"]].assign(
 )
 print(answers.head(8).to_string(index=False), end="\n\n")
 
+rng = np.random.default_rng(0)
 days = np.flatnonzero(rng.random(600) < 0.8)
 calls = 200 + 0.1 * days - 40 * (days % 7 >= 5) + rng.normal(0, 6, len(days))
 readings = pd.DataFrame(

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     )
     from sktpp.series import AttentionLSTMRegressor, TimeAwareLSTMRegressor
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that nobody waits for torch or numba without need.
 _HOMES = {

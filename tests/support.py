@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import BaseEstimator, clone
 
 import sktpp
+from examples.plot_10_own_model import OmoriEstimator
 from sktpp import make_xy, unwrap
 from sktpp.base import BasePointProcess, BaseSeriesRegressor
 from sktpp.base.faces import Face
@@ -35,9 +36,9 @@ def quick(cls, **params):
 
 
 def _discover():
-    """Find the estimators among the package's public names, so that new ones join by themselves."""
-    for name in sktpp.__all__:
-        cls = getattr(sktpp, name)
+    """Find the estimators among the package's public names, and add the gallery's own."""
+    for cls in [*(getattr(sktpp, name) for name in sktpp.__all__), OmoriEstimator]:
+        name = cls.__name__
         if inspect.isclass(cls) and issubclass(cls, BaseEstimator):
             for params in [{}, *VARIANTS.get(name, [])]:
                 yield "-".join([name, *params]), quick(cls, **params)

@@ -126,6 +126,19 @@ class BasePointProcess(NextEventProcess):
         With `quantiles`, return those of the counts instead. The columns then have two levels,
         so that ``result[0.9]`` has the form of the mean. A Poisson process, and a Hawkes process
         with exponential kernels and no marks, give the mean exactly if nothing finishes.
+
+        Parameters
+        ----------
+        X : DataFrame
+            A table from `make_x` or `make_xy`.
+        horizon : number, duration or one per row, optional
+            How far past the cutoff to count. The default is a count table's own column.
+        quantiles : list of floats, optional
+        n_samples : int, default=100
+            Continuations per row.
+        random_state : int, generator or None, default=0
+        max_events : int, default=10,000
+            The most events in one continuation. More raise a RuntimeError.
         """
         table, horizon = self._read_horizon(X, horizon)
         (NONE | list_of(PROBABILITY)).check("quantiles", quantiles)

@@ -10,7 +10,7 @@ from sktpp.datasets.fetchers import (
     fetch_san_jacinto,
     fetch_sepsis,
 )
-from sktpp.datasets.generators import make_hawkes, make_synthetic
+from sktpp.datasets.generators import make_hawkes, make_synthetic, make_tickets
 
 __all__ = [
     "fetch_bike_sharing",
@@ -23,4 +23,5 @@ __all__ = [
     "fetch_sepsis",
     "make_hawkes",
     "make_synthetic",
+    "make_tickets",
 ]

@@ -1,6 +1,8 @@
-"""Simulated logs whose true process is known."""
+"""Simulated logs."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,7 @@ from sklearn.utils import Bunch
 
 from sktpp.hawkes import HawkesExpEstimator
 from sktpp.hawkes.simulation import read_parameters, simulate, split_by_decay
-from sktpp.parameters import Seed
+from sktpp.parameters import COUNT, Seed, make_rng
 
 
 def make_hawkes(
@@ -97,3 +99,51 @@ def make_synthetic(number: int, n_sequences: int | None = None, random_state: Se
     process = HawkesExpEstimator.from_parameters(baseline, *split_by_decay(adjacency, decays))
     records = process.simulate(end, n_sequences or default, random_state)
     return Bunch(records=records, end=end, process=process)
+
+
+def make_tickets(n_tickets: int = 600, random_state: Seed = None) -> pd.DataFrame:
+    """Simulate a help desk's log, as it would be exported at the start of 1 June 2024.
+
+    Tickets open from January on. The desk answers and the customer replies, until the ticket is
+    closed; after two replies it is usually escalated first. The latest tickets are still open.
+
+    Parameters
+    ----------
+    n_tickets : int, default=600
+    random_state : int, generator or None, default=None
+        Seed.
+
+    Returns
+    -------
+    records : DataFrame
+        The columns `case`, `when` and `activity`, in order of time.
+    """
+    COUNT.check("n_tickets", n_tickets)
+    rng, first, last = (
+        make_rng(random_state),
+        pd.Timestamp("2024-01-01"),
+        pd.Timestamp("2024-06-01"),
+    )
+    span = (last - first) / pd.Timedelta(hours=1)
+    openings = np.sort(rng.uniform(0, span, n_tickets))
+    steps = [(case, *step) for case, hour in enumerate(openings, 1) for step in _ticket(hour, rng)]
+    log = pd.DataFrame(steps, columns=["case", "when", "activity"])
+    log["when"] = (first + pd.to_timedelta(log["when"], "h")).dt.floor("s")
+    return log[log["when"] <= last].sort_values("when", kind="stable", ignore_index=True)
+
+
+def _ticket(hour: float, rng: np.random.Generator) -> Iterator[tuple[float, str]]:
+    activity, n_replies = "Opened", 0
+    while activity != "Closed":
+        yield hour, activity
+        if activity == "Answered":
+            activity, usual = ("Replied", 8) if rng.random() < 0.65 else ("Closed", 48)
+        elif activity == "Escalated":
+            activity, usual = "Closed", 90
+        elif n_replies >= 2 and rng.random() < 0.85:
+            activity, usual = "Escalated", 20
+        else:
+            activity, usual = "Answered", 2
+        n_replies += activity == "Replied"
+        hour += usual * rng.lognormal(0, 0.6)
+    yield hour, activity

@@ -26,14 +26,14 @@ class GapMixtureEstimator(BaseNeuralProcess):
     If some training rows are censored, the weights may sum to less than 1, which leaves a
     chance that nothing more happens. Likelihoods and predictions are in closed form.
 
+    The parameters not listed, and the attributes, are as in `THPEstimator`.
+
     Parameters
     ----------
     n_components : int, default=16
         Number of log-normals.
     n_layers : int, default=1
         Number of LSTM layers.
-
-    The other parameters, and the attributes, are as in `THPEstimator`.
     """
 
     _rules: ClassVar = {"n_components": COUNT, "n_layers": COUNT, **BaseNeuralProcess._rules}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar
+from os import PathLike
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -22,13 +23,15 @@ from sktpp.neural.inference import NumpyHazard, row_states
 from sktpp.neural.network import Embedding, Latent, Network
 from sktpp.neural.tokens import Tape, Tokenizer, Tokens
 from sktpp.neural.windows import Windows
-from sktpp.parameters import FLAG
+from sktpp.parameters import FLAG, Seed
 from sktpp.training.batches import to_tensor
 from sktpp.training.model import NeuralModel
 
 
 class BaseNeuralProcess(NeuralModel, BasePointProcess):
     """Base of neural point processes, which implement `_build_encoder` and `_build_head`.
+
+    The parameters are as in `THPEstimator`. A model with more lists them all in its own `__init__`.
 
     Attributes
     ----------
@@ -37,7 +40,45 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
     """
 
     _rules: ClassVar = {"shortcuts": FLAG, **NeuralModel._rules}
-    shortcuts: bool
+
+    def __init__(
+        self,
+        *,
+        hidden_size: int = 64,
+        dropout: float = 0.1,
+        shortcuts: bool = True,
+        calendar: bool = True,
+        max_epochs: int = 200,
+        patience: int = 6,
+        validation_fraction: float = 0.1,
+        learning_rate: float = 0.005,
+        weight_decay: float = 0.2,
+        batch_size: int | Literal["auto"] = "auto",
+        warm_start: bool = False,
+        callbacks: list[Any] | None = None,
+        checkpoint: str | PathLike[str] | None = None,
+        device: str = "auto",
+        mixed_precision: bool = False,
+        random_state: Seed = None,
+        verbose: int | Literal["auto"] = "auto",
+    ) -> None:
+        self.hidden_size = hidden_size
+        self.dropout = dropout
+        self.shortcuts = shortcuts
+        self.calendar = calendar
+        self.max_epochs = max_epochs
+        self.patience = patience
+        self.validation_fraction = validation_fraction
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.batch_size = batch_size
+        self.warm_start = warm_start
+        self.callbacks = callbacks
+        self.checkpoint = checkpoint
+        self.device = device
+        self.mixed_precision = mixed_precision
+        self.random_state = random_state
+        self.verbose = verbose
 
     @abstractmethod
     def _build_encoder(self) -> Encoder:

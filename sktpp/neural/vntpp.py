@@ -35,6 +35,8 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
 
     Training draws :math:`z`. Scores, predictions and simulations use its mean.
 
+    The parameters not listed, and the attributes, are those of `THPEstimator`.
+
     Parameters
     ----------
     decay : {"linear", "exponential"}, default="exponential"
@@ -45,8 +47,6 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         Weight of the KL divergence from the prior. The paper's 1 collapses the latent.
     reconstruction_weight : float, default=0.1
         Weight of the reconstruction loss; 1 in the paper.
-
-    The other parameters, and the attributes, are those of `THPEstimator`.
     """
 
     _rules: ClassVar = {

@@ -134,13 +134,13 @@ device, mixed_precision, random_state, verbose
 class TimeAwareLSTMRegressor(BaseNeuralRegressor):
     """An LSTM whose memory fades with the time between records.
 
+    The parameters not listed, and the attributes, are those of `AttentionLSTMRegressor`.
+
     Parameters
     ----------
     attention : bool, default=False
         False gives T-LSTM (Baytas et al., 2017), in which part of the last cell fades. True
         gives ATTAIN (Zhang et al., 2019), in which each step attends to all earlier cells.
-
-    The other parameters, and the attributes, are those of `AttentionLSTMRegressor`.
     """
 
     _rules: ClassVar = {"attention": FLAG, **BaseNeuralRegressor._rules}
