@@ -2,13 +2,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test test-oldest test-install lint docs dist benchmarks
 
 demo: .venv/.runtime
 	$(BIN)/python examples/demo.py
 
 test: .venv/.test
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --constraint constraints-oldest.txt --editable ".[test]"
+	OMP_NUM_THREADS=1 .venv-oldest/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8
+
+test-install: dist
+	$(BIN)/python scripts/check_install.py
+
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
+
+dist: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet build
+	rm -rf dist
+	$(BIN)/python -m build
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
@@ -17,7 +33,7 @@ lint: .venv/.lint
 	$(BIN)/lint-imports --no-cache
 
 benchmarks: .venv/.benchmarks
-	for name in main_job hawkes neural series forecast; do \
+	for name in main_job hawkes neural series forecast scale methods; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
 
@@ -28,6 +44,6 @@ $(BIN)/python:
 	$(INSTALL) .
 	touch $@
 
-.venv/.test .venv/.lint .venv/.benchmarks: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.test .venv/.lint .venv/.docs .venv/.benchmarks: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
 	touch $@

@@ -1,19 +1,27 @@
-"""The README's and the docs' examples run."""
+"""The code in the README and the manual runs. A page's blocks run in order, as one script."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
+import sktpp
+
 ROOT = Path(__file__).parents[1]
-EXAMPLES = {
-    f"{page.name}-{number}": code
+SCRIPTS = {
+    page.name: "\n".join(blocks)
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_runs_and_prints(name, capsys):
-    exec(EXAMPLES[name], {})
-    assert capsys.readouterr().out
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_a_page_runs_and_prints(name, tmp_path):
+    assert subprocess.check_output([sys.executable, "-c", SCRIPTS[name]], cwd=tmp_path)
+
+
+def test_the_api_page_lists_every_public_name():
+    public = {*sktpp.__all__, *sktpp.datasets.__all__, *sktpp.plot.__all__}
+    assert public <= set((ROOT / "docs" / "api.rst").read_text().split())

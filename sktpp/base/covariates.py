@@ -52,7 +52,7 @@ class _Category:
         found = pd.Index(np.asarray(found, object))
         is_blank = np.append(is_missing(found), True)[codes]
         codes = np.append(match_labels(found, pd.Index(self.levels), self.name), -1)[codes]
-        missing = [is_blank] if self.flags_missing else []
+        missing = [is_blank & (codes < 0)] if self.flags_missing else []
         return [codes == level for level in range(len(self.levels))] + missing
 
 

@@ -22,8 +22,9 @@ def get_column(records: pd.DataFrame, name: Any, role: str) -> pd.Series:
     if not is_hashable(name):
         raise TypeError(f"Got a {type(name).__name__} as {role}. Pass the name of one column.")
     if name not in records.columns:
-        close = difflib.get_close_matches(str(name), list(map(str, records.columns)), n=1)
-        hint = f"Did you mean {close[0]!r}? " if close else ""
+        names = {str(each).casefold(): each for each in records.columns}
+        close = difflib.get_close_matches(str(name).casefold(), names, n=1)
+        hint = f"Did you mean {names[close[0]]!r}? " if close else ""
         raise ValueError(
             f"Got {role}={name!r}, but the records have no such column. {hint}"
             f"Pass one of {preview(records.columns, 20)}; reset_index() turns an index into one."
@@ -68,7 +69,7 @@ def _parse_numbers(column: pd.Series) -> pd.Series:
     odd = numbers.isna() & (text != "")
     if odd.any():
         raise ValueError(
-            f"Column {column.name!r} should be numeric, but holds {preview(text[odd], 1)}"
+            f"Column {column.name!r} should be numeric, but holds {text[odd].iloc[0]!r}"
             f"{where(column, odd)}. Convert it with pd.to_numeric (decimal commas need read_csv's "
             "decimal=','), or pass it as static."
         )

@@ -48,8 +48,9 @@ def as_text(labels: Any) -> pd.Index:
 
 
 def spelling(labels: Any) -> pd.Index:
-    """Return labels as text without case or spacing, to spot two spellings of one."""
-    return pd.Index([" ".join(str(label).split()).casefold() for label in labels], dtype=object)
+    """Return labels as text without case, spacing or invisible characters."""
+    spaced = (" ".join(str(label).split()).casefold() for label in labels)
+    return pd.Index(["".join(filter(str.isprintable, text)) for text in spaced], dtype=object)
 
 
 def read_codes(column: pd.Series) -> tuple[Array, pd.Index]:

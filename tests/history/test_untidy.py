@@ -215,6 +215,7 @@ LOG = pd.DataFrame(
         ({"what": ["a", "", "a", "b"]}, "no event type in rows 'q'"),
         ({"what": pd.Categorical(["a", "", "a", "b"])}, "no event type in rows 'q'"),
         ({"what": ["a", "A ", "a", "b"]}, "'A ' in rows 'q'.*lower"),
+        ({"what": ["a", "a\u200b", "a", "b"]}, "types that differ only by case, spaces"),
         ({"last": 9}, "a column is named 'last'"),
     ],
 )
