@@ -233,11 +233,10 @@ def live(_):
     columns, recent = {"time": "time", "event": "event"}, log[:100]
     for cls in (GapMixtureEstimator, THPEstimator, VNTPPEstimator):
         model = cls(max_epochs=3, random_state=0, device="cpu").fit(*make_xy(log, **columns))
-        tokens = model._tokenize(model._read_table(make_x(recent, **columns)), torch.device("cpu"))[
-            0
-        ]
+        table = model._read_table(make_x(recent, **columns))
+        tape, _, _ = model._tokenize(table, torch.device("cpu"))
         with torch.no_grad():
-            bare = timed(partial(model.module_.encode, tokens.at(torch.arange(101)[None])))[0]
+            bare = timed(partial(model.module_.encode, tape.at(np.arange(101)[None])))[0]
         for method in (model.predict, model.predict_time):
             ours = timed(lambda method=method: method(make_x(recent, **columns)))[0]
             text = f"{ours * 1e3:.2f} ms; bare forward pass {bare * 1e3:.2f} ms"

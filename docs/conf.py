@@ -31,7 +31,11 @@ html_theme = "pydata_sphinx_theme"
 html_title = "sktpp"
 html_show_sourcelink = False
 html_sidebars = {"quickstart": [], "benchmarks": [], "changelog": []}
-html_theme_options = {"navbar_align": "left"}
+html_theme_options = {
+    "navbar_align": "left",
+    "secondary_sidebar_items": {"generated/*": ["page-toc"], "benchmarks": ["page-toc"]},
+}
+toc_object_entries_show_parents = "hide"
 
 
 def skip_stock_methods(app, what, name, member, skip, options):

@@ -39,8 +39,8 @@ class FadingHead(nn.Module):
         self.scores, self.scale = scores, nn.Linear(size, len(scores.offset))
 
     def forward(self, context):
-        log_scale = 12 * torch.tanh(self.scale(context.state).to(context.dtype) / 6)
-        return FadingHazard((self.scores(context) - log_scale).exp(), log_scale.exp())
+        log_scale = 12 * torch.tanh(self.scale(context.state).to(context.dtype) / 6) + 2
+        return FadingHazard(self.scores(context).exp(), log_scale.exp())
 
 
 class OmoriEstimator(BaseNeuralProcess):

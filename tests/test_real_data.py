@@ -104,7 +104,7 @@ def test_every_file_through_pandas_polars_and_arrow(name, data_dir):
     is_series = "values" in columns and "target" not in columns
     n_records, n_sequences = FILES[name]
     scores = []
-    for records in (log, polars.from_pandas(log), pyarrow.table(log)):
+    for records in (log, polars.from_arrow(pyarrow.table(log)), pyarrow.table(log)):
         X, y = make_xy(records, **columns, end="last")
         assert len(X) == n_records - n_sequences
         model = LastValueRegressor() if is_series else HawkesExpEstimator(1 / 100)

@@ -104,13 +104,24 @@ def count_rows(log: Log, horizons: Array) -> tuple[Rows, Array]:
     sequence = np.repeat(np.arange(len(counts)), counts * len(horizons))
     cutoff = np.repeat(store.cutoffs[run_ranges(low, counts)], len(horizons))
     horizon = np.resize(horizons, len(cutoff))
-    steps = horizon * store.clock.ticks_per_unit
-    until = cutoff + (steps if cutoff.dtype.kind == "f" else (steps * (1 + 1e-15)).astype(np.int64))
+    until = _window_ends(cutoff, horizon * store.clock.ticks_per_unit, store.ends[sequence])
     stop, outcome = (
         search_runs(store.times, heads[sequence], tails[sequence], ticks, side="right")
         for ticks in (cutoff, until)
     )
     return Rows.build(store, sequence, stop, cutoff, outcome, until), horizon
+
+
+def _window_ends(cutoff: Array, steps: Array, ends: Array) -> Array:
+    """Return the last tick of each window. Rounding must not push one past the end of watching."""
+    if cutoff.dtype.kind == "f":
+        until = cutoff + steps
+        return np.where(abs(until - ends) <= 4 * np.spacing(abs(until) + steps), ends, until)
+    # A float cannot count the nanoseconds of months, which are then meant to be round.
+    thousands = np.rint(steps / 1000)
+    is_round = abs(1000 * thousands - steps) <= 1e-15 * steps
+    whole = (steps * (1 + 1e-15)).astype(np.int64)
+    return cutoff + np.where(is_round, 1000 * thousands.astype(np.int64), whole)
 
 
 def live_rows(log: Log) -> Rows:

@@ -32,7 +32,8 @@ def read_times(values: Any, name: str) -> pd.Index:
     """
     if isinstance(values, int | float):
         values = np.array([values])
-    times = pd.Index(values if is_list_like(values) else [values], copy=False)
+    dtype = values.dtype if isinstance(values, pd.Series) else None
+    times = pd.Index(values if is_list_like(values) else [values], dtype, copy=False)
     if times.dtype == np.int64 or (times.dtype == np.float64 and not np.isinf(times.values).any()):
         return times
     if isinstance(times.dtype, pd.CategoricalDtype):

@@ -13,7 +13,7 @@ from sktpp.history import HistoryDtype
 
 
 def histories(picks):
-    log = pd.DataFrame({"time": np.arange(12), "what": list("abc") * 4})
+    log = pd.DataFrame({"time": np.arange(102), "what": list("abc") * 34})
     return make_xy(log, time="time", event="what")[0]["history"].array.take(picks, allow_fill=True)
 
 
@@ -22,7 +22,7 @@ def constant(name, make):
 
 
 constant("dtype", HistoryDtype)
-constant("data", lambda: histories(range(10)))
+constant("data", lambda: histories(range(10 if pd.__version__ >= "3" else 100)))
 constant("data_missing", lambda: histories([-1, 0]))
 constant("data_for_sorting", lambda: histories([1, 2, 0]))
 constant("data_missing_for_sorting", lambda: histories([1, -1, 0]))
