@@ -3,11 +3,14 @@
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
+import dask
 import memory
 import numpy as np
 from common import report, run_sections, timed
+from distributed import Client
 from logs import EVENTS, event_log, series_log
 from sklearn.base import is_regressor
 from sklearn.model_selection import GridSearchCV
@@ -103,35 +106,41 @@ def hundred_million(_):
         report(stage, "{:.1f} s, {:.0f} MB".format(*cost))
 
 
+def time_search(model, grid, size, n_jobs):
+    log, end = event_log(size, 10, 200)
+    X, y = make_xy(log, **EVENTS, start=0, end=end)
+    search = GridSearchCV(model, grid, cv=SequenceKFold(4), n_jobs=n_jobs, refit=False)
+    search.fit(X[:20_000], y[:20_000])  # Starts the workers.
+    return timed(partial(search.fit, X, y), most=1)[0], search.cv_results_["mean_test_score"]
+
+
+@contextmanager
+def on_dask(settings):
+    with dask.config.set(settings):
+        client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None)
+    with client, sktpp.dask_backend(client):
+        yield
+
+
 def searches(_):
     """A search on one core, on two processes and on two Dask workers, which are running already"""
-    from distributed import Client
-
-    for model, grid, size in [
+    cases = [
         (build("HawkesExpEstimator", n_jobs=1), {"l1": [0, 1, 10, 100]}, 1_000_000),
         (build("GapMixtureEstimator", max_epochs=3), {"hidden_size": [32, 64]}, 200_000),
-    ]:
-        log, end = event_log(size, 10, 200)
-        X, y = make_xy(log, **EVENTS, start=0, end=end)
-
-        def search(n_jobs, model=model, grid=grid, X=X, y=y):
-            found = GridSearchCV(model, grid, cv=SequenceKFold(4), n_jobs=n_jobs, refit=False)
-            found.fit(X[:20_000], y[:20_000])
-            seconds = timed(partial(found.fit, X, y), most=1)[0]
-            return seconds, found.cv_results_["mean_test_score"]
-
-        with threadpool_limits(1):
-            alone, expected = search(1)
-        results = {"n_jobs=2": search(2)}
-        client = Client(n_workers=2, threads_per_worker=1, dashboard_address=None)
-        with client, sktpp.dask_backend(client):
-            results["Dask"] = search(2)
-        for label, (seconds, scores) in results.items():
-            gap = abs(scores - expected).max()
-            text = (
-                f"{seconds:.1f} s of {alone:.1f} s, {alone / seconds:.2f}x; scores within {gap:.0e}"
-            )
-            report(f"{type(model).__name__}, {label}", text, alone / seconds >= 1.6 and gap < 1e-6)
+    ]
+    with threadpool_limits(1):
+        alone = [time_search(*case, 1) for case in cases]
+    for label, backend in {
+        "n_jobs=2": nullcontext(),
+        "Dask": on_dask({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}),
+        "Dask, trimming memory": on_dask({}),  # Last, since it changes this process's environment.
+    }.items():
+        with backend:
+            for case, (slow, expected) in zip(cases, alone, strict=True):
+                seconds, scores = time_search(*case, 2)
+                gain, gap = slow / seconds, abs(scores - expected).max()
+                text = f"{seconds:.1f} s of {slow:.1f} s, {gain:.2f}x; scores within {gap:.0e}"
+                report(f"{type(case[0]).__name__}, {label}", text, gain >= 1.6 and gap == 0)
 
 
 if __name__ == "__main__":

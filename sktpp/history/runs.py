@@ -56,6 +56,7 @@ def take_or(values: Array, positions: Array, fill: Any) -> Array:
     """Return ``values[positions]``, with `fill` where a position is negative."""
     if not len(values):
         return np.full((*positions.shape, *values.shape[1:]), fill, values.dtype)
+    values = np.ascontiguousarray(values)  # Or `take` would copy them for each block.
     taken = np.empty((*positions.shape, *values.shape[1:]), values.dtype)
     for first in range(0, len(positions), _BLOCK):  # NumPy widens int32 positions in one piece.
         block = slice(first, first + _BLOCK)
