@@ -4,7 +4,7 @@ import numpy as np
 from common import peer, report_speed, timed, timed_apart
 
 from sktpp import HawkesExpEstimator, make_xy
-from sktpp.hawkes.simulation import split_by_decay
+from sktpp.hawkes.parameters import split_by_decay
 
 PEER_LIMIT = 60
 

@@ -67,7 +67,7 @@ def measure(name, shape, size, params, wanted=None):
     resting = memory.restart_peak()
     for stage in wanted or steps:
         seconds = []
-        while sum(seconds) < 1 and len(seconds) < 5:
+        while sum(seconds) < 4 and len(seconds) < 5:
             memory.restart_peak()
             start = time.perf_counter()
             steps[stage]()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from scipy.special import exprel
@@ -116,18 +117,10 @@ class MarkovRenewalEstimator(_StepProcess):
         n_bins = len(self.edges_) - 1
 
         states, events = self.vocabulary_.last_types(table.rows), classes >= 0
-        silence = np.stack(
-            [
-                np.bincount(
-                    states,
-                    weights
-                    * _overlaps(self.edges_[bin : bin + 2], spans.begin, spans.silence)[:, 0],
-                    n_states,
-                )
-                for bin in range(n_bins)
-            ],
-            axis=1,
-        )
+        silence = np.empty((n_states, n_bins))
+        for bin, edges in enumerate(pairwise(self.edges_)):
+            inside = _overlaps(np.array(edges), spans.begin, spans.silence)[:, 0]
+            silence[:, bin] = np.bincount(states, weights * inside, n_states)
         spans, weights = spans[events], weights[events]
         cells = states[events] * n_bins + np.searchsorted(self.edges_, spans.low + spans.width / 2)
         cells -= 1

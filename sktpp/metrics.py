@@ -19,9 +19,9 @@ from scipy import stats
 from sklearn import metrics
 
 from sktpp.base import unwrap
-from sktpp.base.classes import as_series
 from sktpp.base.estimator import require_outcomes
 from sktpp.base.faces import share_correct
+from sktpp.base.outcomes import as_series
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows

@@ -42,9 +42,8 @@ class Endings:
         is_last = rows.outcome + 1 == store.offsets[rows.sequence + 1]
         hits = weights * (is_last & store.finished[rows.sequence])
         overall = hits.sum() / weights.sum()
-        by_type = (np.bincount(types, hits, size) + overall) / (
-            np.bincount(types, weights, size) + 1
-        )
+        totals = np.bincount(types, weights, size)
+        by_type = (np.bincount(types, hits, size) + overall) / (totals + 1)
         chances, refinements = by_type[types], []
         for keys in _keys(types, vocabulary.last_types(rows), rows.stop - rows.first, size):
             groups = pd.DataFrame({"hits": hits, "all": weights, "prior": chances}).groupby(keys)

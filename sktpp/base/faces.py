@@ -11,8 +11,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.classes import as_series, check_waits
 from sktpp.base.estimator import TableEstimator, atomic_fit, read_weights
+from sktpp.base.outcomes import as_series, check_waits
 from sktpp.base.point_process import BasePointProcess
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from sktpp.base import quadrature
-from sktpp.base.classes import NO_EVENT, UNSEEN, Vocabulary, read_labels
+from sktpp.base.classes import NO_EVENT, UNSEEN, Vocabulary
 from sktpp.base.estimator import Table, TableModel, atomic_fit, read_weights, require_outcomes
 from sktpp.base.hazard import Hazard
+from sktpp.base.outcomes import read_labels
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows

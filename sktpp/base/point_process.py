@@ -163,9 +163,8 @@ class BasePointProcess(NextEventProcess):
                 if quantiles is None:
                     result[rows, 0] = counts.mean(axis=1)
                 else:
-                    result[rows] = np.quantile(
-                        counts, quantiles, 1, method="inverted_cdf"
-                    ).swapaxes(0, 1)
+                    found = np.quantile(counts, quantiles, axis=1, method="inverted_cdf")
+                    result[rows] = found.swapaxes(0, 1)
         if quantiles is not None:
             names = pd.MultiIndex.from_product([quantiles, names], names=["quantile", None])
         return pd.DataFrame(result.reshape(len(X), len(names)), X.index, names)

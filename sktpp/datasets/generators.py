@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
 from sktpp.hawkes import HawkesExpEstimator
-from sktpp.hawkes.simulation import read_parameters, simulate, split_by_decay
+from sktpp.hawkes.parameters import read_parameters, split_by_decay
+from sktpp.hawkes.simulation import simulate
 from sktpp.parameters import COUNT, Seed, make_rng
 
 

@@ -17,10 +17,11 @@ from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.exponential_hazard import ExponentialHazard
 from sktpp.hawkes.fitting import Problem, Solution
 from sktpp.hawkes.gaussian import GaussianKernel
+from sktpp.hawkes.parameters import read_parameters
 from sktpp.hawkes.process import BaseHawkes
 from sktpp.hawkes.search import search_decay
 from sktpp.hawkes.sensitivity import Coordinates
-from sktpp.hawkes.simulation import read_parameters, simulate
+from sktpp.hawkes.simulation import simulate
 from sktpp.history.labels import take_labels
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
@@ -143,9 +144,8 @@ class HawkesExpEstimator(BaseHawkes):
         for positions, hazard in self._hazards(table):
             for width, members in pd.Series(positions).groupby(horizon[positions]).indices.items():
                 part = cast(ExponentialHazard, hazard[members])
-                counts[positions[members]] = part.expected_counts(
-                    elapsed[positions[members]], width
-                )
+                own = positions[members]
+                counts[own] = part.expected_counts(elapsed[own], width)
         if not np.isfinite(counts).all():
             raise RuntimeError(
                 f"The counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "

@@ -13,14 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp.base import BasePointProcess, Hazard
-from sktpp.base.classes import read_labels
 from sktpp.base.compiled import count_threads
 from sktpp.base.estimator import Table, require_outcomes
+from sktpp.base.outcomes import read_labels
 from sktpp.hawkes.fitting import Problem, Shape, Solution
 from sktpp.hawkes.kernel import Bookmarks, HawkesState, Kernel, Sources
+from sktpp.hawkes.parameters import spectral_radius
 from sktpp.hawkes.search import search_effects
 from sktpp.hawkes.sensitivity import Coordinates, standard_errors
-from sktpp.hawkes.simulation import spectral_radius
 from sktpp.hawkes.solver import MAX_ITER
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, search_runs

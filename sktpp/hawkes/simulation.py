@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numba import uint64
-from numpy.typing import ArrayLike
 
 from sktpp.base.compiled import compiled
+from sktpp.hawkes.parameters import spectral_radius
 from sktpp.history.runs import Array
-from sktpp.parameters import COUNT, NONE, POSITIVE, Seed, list_of, make_rng
+from sktpp.parameters import COUNT, NONE, POSITIVE, Seed, make_rng
 
 MAX_EVENTS = 10_000_000
 """The default limit, unless a stable process is expected to need more."""
@@ -20,37 +20,6 @@ _WORD = 2**32
 """Each choice is made with this many equally likely values."""
 _DRAWS, _POOLS, _LIMIT = 1, 2, 3
 _COLUMNS = pd.Index(["sequence", "time", "event"])
-
-
-def read_parameters(
-    baseline: ArrayLike, adjacency: ArrayLike, decay: ArrayLike
-) -> tuple[Array, Array, Array]:
-    """Check parameters, and return them with the shapes ``(k,)``, ``(d, k, k)`` and ``(d,)``."""
-    (POSITIVE | list_of(POSITIVE)).check("decay", decay)
-    rates, components, decays = (
-        np.array(each, np.float64, ndmin=1) for each in (baseline, adjacency, decay)
-    )
-    for name, values in (("baseline", rates), ("adjacency", components)):
-        wrong = ~(np.isfinite(values) & (values >= 0))
-        if wrong.any():
-            raise ValueError(f"{name} holds {values[wrong][0]}, but must be finite and at least 0.")
-    shape = (len(decays), rates.size, rates.size)
-    if (
-        rates.ndim > 1
-        or not rates.size
-        or components.squeeze().shape != np.empty(shape).squeeze().shape
-    ):
-        raise ValueError(
-            f"With baseline of shape {rates.shape} and {len(decays)} decay(s), adjacency must have "
-            f"the shape {shape if len(decays) > 1 else shape[1:]}, not {components.shape}."
-        )
-    return rates, components.reshape(shape), decays
-
-
-def split_by_decay(adjacency: ArrayLike, decays: ArrayLike) -> tuple[Array, Array]:
-    """Turn a decay per pair of types into an adjacency per distinct decay, and those decays."""
-    distinct = np.unique(decays)
-    return np.asarray(adjacency) * (np.asarray(decays) == distinct[:, None, None]), distinct
 
 
 @compiled
@@ -263,8 +232,3 @@ def _expected_count(adjacency: Array, immigrants: Array) -> float | None:
     except np.linalg.LinAlgError:
         return None
     return float(families @ immigrants) if families.min() > 0 else None
-
-
-def spectral_radius(adjacency: Array) -> float:
-    """Return the largest modulus among a square matrix's eigenvalues."""
-    return float(abs(np.linalg.eigvals(adjacency)).max())

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.hawkes.estimators import HawkesExpEstimator
-from sktpp.hawkes.simulation import split_by_decay
+from sktpp.hawkes.parameters import split_by_decay
 
 
 def records_from_tick(timestamps: Sequence[Any]) -> pd.DataFrame:

@@ -83,7 +83,8 @@ class Clock:
             raise ValueError(
                 f"{name} is {times.dropna()[0]}, {_describe(times.dtype)}, but each record's time "
                 f"is {_describe(self.dtype)} ({self.dtype}). Give both in the same form: "
-                "pd.to_datetime makes dates, and tz_localize adds or removes a time zone."
+                "pd.to_datetime makes dates (of Unix seconds with unit='s'), and tz_localize adds "
+                "or removes a time zone."
             )
         present = times.dropna()
         if self.unit is None:

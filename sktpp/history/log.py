@@ -145,7 +145,7 @@ def as_frame(records: Any) -> pd.DataFrame:
     if not isinstance(records, pd.DataFrame):
         raise TypeError(
             "The records must be a pandas or Polars DataFrame or an Arrow table, one record a row, "
-            f"not a {type(records).__name__}. Use pd.DataFrame(...), or collect a lazy frame."
+            f"not a {type(records).__name__}. Read a file with pd.read_csv; collect a lazy frame."
         )
     if len(records) > MAX_RECORDS:
         raise ValueError(
@@ -187,11 +187,11 @@ def _check_timeless(records: pd.DataFrame, schema: Schema, timeless: Array, code
     """Accept a record without a time only as the placeholder of an empty sequence."""
     contents = [(schema.event, "event")] if schema.event is not None else []
     contents += [(name, "values") for name in schema.values]
-    empty = np.bincount(codes)[codes] == 1
+    empty, records = np.bincount(codes)[codes[timeless]] == 1, records[timeless]
     for name, role in contents:
         empty &= is_missing(get_column(records, name, role))
-    if np.any(timeless & ~empty):
-        raise _missing_time(schema, records.index[timeless & ~empty])
+    if not empty.all():
+        raise _missing_time(schema, records.index[~empty])
 
 
 def _missing_time(schema: Schema, labels: pd.Index) -> ValueError:

@@ -76,6 +76,5 @@ def as_waits(rows: Rows) -> tuple[Rows, Array | slice]:
     outcome, last = stop.copy(), offsets[1:] - 1
     cutoff[offsets[:-1]] = rows.cutoff
     outcome[last], until[last] = CENSORED, np.minimum(rows.until, store.ends[rows.sequence])
-    return Rows(
-        store, rows.sequence[owners], stop, cutoff, outcome, until, rows.ignored[owners]
-    ), owners
+    waits = Rows(store, rows.sequence[owners], stop, cutoff, outcome, until, rows.ignored[owners])
+    return waits, owners

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 from typing import Any
 
 import numpy as np
@@ -133,6 +134,7 @@ def read_duration(value: Any, name: str) -> pd.Timedelta:
     )
     if isinstance(value, str) and any(map(str.isalpha, value)):
         value = value if any(map(str.isdigit, value)) else f"1{value}"
+        value = re.sub("weeks?", "W", value)
     elif not isinstance(value, datetime.timedelta | np.timedelta64 | pd.DateOffset):
         raise problem
     try:

@@ -16,7 +16,8 @@ from sktpp.history.runs import Array, run_ranges
 from sktpp.neural.encoders import Memory
 from sktpp.neural.inference import BUDGET, NumpyHazard
 from sktpp.neural.network import Network
-from sktpp.neural.tokens import Tape, Tokenizer, Tokens, count_decayed
+from sktpp.neural.tape import Tape, Tokens, count_decayed
+from sktpp.neural.tokens import Tokenizer
 from sktpp.neural.windows import pack
 from sktpp.training.batches import to_tensor
 
@@ -44,13 +45,16 @@ def _read_on(
     """Encode from `starts` to `lasts`, and return the last states followed by the memory."""
     numbers, done, device = np.arange(len(starts)), [], tape.device
     while len(numbers):
-        lengths = np.minimum(lasts - starts + 1, _PIECE)
+        # Attention's cost is quadratic in a piece's length, but a recurrent encoder's is not.
+        piece = _PIECE if network.encoder.reach < np.inf else max(_PIECE, BUDGET // len(numbers))
+        lengths = np.minimum(lasts - starts + 1, piece)
         index = np.minimum(starts[:, None] + np.arange(lengths.max()), lasts[:, None])
         widths = to_tensor(lengths, device)
         states, memory = network.encode(tape.at(index), memory, widths)
         bundle = (states[torch.arange(len(widths)), widths - 1], *(memory or ()))
         going = starts + lengths <= lasts
-        done.append((numbers[~going], tuple(each[torch.from_numpy(~going)] for each in bundle)))
+        if not going.all():
+            done.append((numbers[~going], tuple(each[torch.from_numpy(~going)] for each in bundle)))
         memory = tuple(each[torch.from_numpy(going)] for each in bundle[1:])
         numbers, starts, lasts = numbers[going], (starts + lengths)[going], lasts[going]
     return _join(done)

@@ -81,9 +81,8 @@ class RecurrentEncoder(Encoder):
         for layer, weights in enumerate(self.lstm.all_weights):
             state, cell = torch.lstm_cell(state, [each[:, layer] for each in memory], *weights)
             layers.append((state, cell))
-        return state[:, None] + inputs, tuple(
-            torch.stack(each, 1) for each in zip(*layers, strict=True)
-        )
+        memory = tuple(torch.stack(each, 1) for each in zip(*layers, strict=True))
+        return state[:, None] + inputs, memory
 
 
 class _Block(nn.Module):
@@ -160,9 +159,8 @@ class AttentionEncoder(Encoder):
         size = int(n_real.max())
         if bool((lengths == width).all()):
             return self.norm(x), (n_real, *(pairs[:, n_past + width - size :] for pairs in kept))
-        places = ((n_past + lengths)[:, None] + torch.arange(-size, 0, device=x.device)).clamp(
-            min=0
-        )
+        lags = torch.arange(-size, 0, device=x.device)
+        places = ((n_past + lengths)[:, None] + lags).clamp(min=0)
         sequences = torch.arange(len(x), device=x.device)[:, None]
         return self.norm(x), (n_real, *(pairs[sequences, places] for pairs in kept))
 

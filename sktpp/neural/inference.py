@@ -14,7 +14,7 @@ from sktpp.base import Hazard
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array, run_ranges
 from sktpp.neural.network import Network
-from sktpp.neural.tokens import Tape
+from sktpp.neural.tape import Tape
 from sktpp.neural.windows import pack
 from sktpp.training.batches import to_tensor
 

@@ -11,7 +11,8 @@ from sktpp.base.ticks import Spans
 from sktpp.neural.encoders import Encoder, Memory
 from sktpp.neural.heads import Context
 from sktpp.neural.intensities import Tapered
-from sktpp.neural.tokens import Tokenizer, Tokens
+from sktpp.neural.tape import Tokens
+from sktpp.neural.tokens import Tokenizer
 from sktpp.training.noise import Noisy
 
 _N_BUMPS = 10

@@ -21,7 +21,8 @@ from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores
 from sktpp.neural.inference import NumpyHazard, row_states
 from sktpp.neural.network import Embedding, Latent, Network
-from sktpp.neural.tokens import Tape, Tokenizer, Tokens
+from sktpp.neural.tape import Tape, Tokens
+from sktpp.neural.tokens import Tokenizer
 from sktpp.neural.windows import Windows
 from sktpp.parameters import FLAG, Seed
 from sktpp.training.batches import to_tensor
@@ -122,9 +123,8 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
         shares = counts / counts.sum() * np.count_nonzero(spans.classes >= 0) / watched
         last = tokenizer.class_of_token[self.vocabulary_.last_types(table.rows)]
         by_chance = np.sum((counts / counts.sum()) ** 2)
-        repeats = (np.mean((last == spans.classes)[spans.classes >= 0]) - by_chance) / (
-            1.001 - by_chance
-        )
+        seen = np.mean((last == spans.classes)[spans.classes >= 0])
+        repeats = (seen - by_chance) / (1.001 - by_chance)
         tracked = torch.tensor(tokenizer.tracked) if self.shortcuts else None
         scores = ClassScores(
             size, torch.tensor(shares).float(), tracked, tokenizer.counts_shape[1], repeats

@@ -3,91 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from sktpp.base.calendar import require_dates, waves, weekdays
 from sktpp.base.classes import Vocabulary
-from sktpp.base.compiled import compiled
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges
-from sktpp.training.batches import to_tensor
+from sktpp.neural.tape import MEMORIES, Tape
 
 _LONGEST = 256
 """Position and age count up to this many events and typical gaps, so long sequences look alike."""
 _MOST_TRACKED = 24
-_STRIDE, _BLOCK = 16, 2**15
-_MEMORIES = np.array([2.0, 12.0, 100.0])
-"""Time constants of the decayed counts, in typical gaps."""
-
-
-class Tokens(NamedTuple):
-    """A network's inputs: an opening token per sequence, then one per record.
-
-    `types` are positions in the vocabulary, followed by "unknown" and "opening". `ages` are the
-    times since the first record, in typical gaps and float64. The first of `features` is the
-    standardised log gap, and `counts` holds log decayed counts by class and time constant.
-    """
-
-    types: Tensor
-    ages: Tensor
-    features: Tensor
-    counts: Tensor
-
-
-@compiled
-def count_decayed(groups: Array, gaps: Array, saved: Array, stride: int, wanted: Array) -> Array:
-    """Return the decayed counts after the tokens `wanted`, given those before each `stride`th."""
-    out = np.empty((len(wanted), saved.shape[1], saved.shape[2]), np.float32)
-    counts, position = saved[0].copy(), 0
-    for place, target in enumerate(wanted):
-        if target < position - 1 or target // stride * stride >= position:
-            position = target // stride * stride
-            for group in range(len(counts)):
-                for memory in range(len(_MEMORIES)):
-                    counts[group, memory] = saved[target // stride, group, memory]
-        for token in range(position, target + 1):
-            for memory in range(len(_MEMORIES)):
-                fade = np.exp(-gaps[token] / _MEMORIES[memory])
-                for group in range(len(counts)):
-                    count = counts[group, memory] * fade + (group == groups[token])
-                    counts[group, memory] = count * (count > 1e-9)
-        position = target + 1
-        for group in range(len(counts)):
-            for memory in range(len(_MEMORIES)):
-                out[place, group, memory] = counts[group, memory]
-    return out
-
-
-@dataclass(frozen=True)
-class Tape:
-    """All tokens of some sequences, kept small and on the host until a batch is wanted.
-
-    Counts would take most of the room, so only those before every `_STRIDE`th token are `saved`.
-    `groups` are the tokens' places among the tracked classes, or -1. An opening's gap is infinite.
-    """
-
-    types: Array
-    ages: Array
-    features: Array
-    groups: Array
-    gaps: Array
-    saved: Array
-    device: torch.device
-
-    def at(self, index: Array) -> Tokens:
-        """Return the tokens at these positions, in the shape of `index`."""
-        counts = count_decayed(self.groups, self.gaps, self.saved, _STRIDE, index.ravel())
-        parts = (
-            self.types.take(index).astype(np.int64),
-            self.ages.take(index),
-            self.features.take(index, axis=0),
-            counts.reshape(*index.shape, *self.saved.shape[1:]),
-        )
-        return Tokens(*(to_tensor(each, self.device) for each in parts))
+_BLOCK = 2**15
 
 
 @dataclass(frozen=True)
@@ -156,7 +85,7 @@ class Tokenizer:
     @property
     def counts_shape(self) -> tuple[int, int]:
         """The shape of one token's `counts`."""
-        return len(self.tracked), len(_MEMORIES)
+        return len(self.tracked), len(MEMORIES)
 
     @property
     def groups(self) -> Array:
@@ -189,9 +118,7 @@ class Tokenizer:
             features[places] = self.describe(
                 gaps[places], ages[places], positions, store.values[records], days
             )
-        groups, nothing = self.groups[types], np.zeros((1, *self.counts_shape), np.float32)
-        saved = count_decayed(groups, gaps, nothing, size, np.arange(_STRIDE - 1, size, _STRIDE))
-        tape = Tape(types, ages, features, groups, gaps, np.concatenate([nothing, saved]), device)
+        tape = Tape.of(types, ages, features, self.groups[types], gaps, len(self.tracked), device)
         openings = firsts[np.searchsorted(sequences, rows.sequence)]
         return tape, openings, openings + rows.stop - rows.first
 

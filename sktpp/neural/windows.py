@@ -9,7 +9,7 @@ import torch
 
 from sktpp.base.ticks import Spans
 from sktpp.history.runs import Array, run_ranges
-from sktpp.neural.tokens import Tape
+from sktpp.neural.tape import Tape
 from sktpp.training.batches import Batches, to_tensor
 
 
@@ -54,10 +54,8 @@ class Windows(Batches):
                 each, self.device, torch.int64 if each is spans.classes else torch.float32
             )
         )
-        context = window // 4
-        starts = openings + np.maximum(lasts - openings - context, 0) // (window - context) * (
-            window - context
-        )
+        context, stride = window // 4, window - window // 4
+        starts = openings + np.maximum(lasts - openings - context, 0) // stride * stride
         edges = np.flatnonzero(np.diff(starts, prepend=-1, append=-1))
         self.first_rows, self.n_rows = edges[:-1], np.diff(edges)
         self.starts = starts[self.first_rows]

@@ -16,6 +16,7 @@ from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
 from sktpp.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
+from sktpp.preprocessing.bots import find_bots
 from sktpp.preprocessing.surprise import Column, Tracker
 from sktpp.preprocessing.transformer import HistoryTransformer
 
@@ -106,7 +107,9 @@ class IsolationForestFilter(HistoryTransformer):
             self._medians_ = pd.DataFrame(store.values[reached]).median().fillna(0).to_numpy()
             self.forests_.append(grow(self._filled(store.values[reached])))
         self.n_outliers_ = int(self._find(store)[reached].sum())
-        self.outlying_sequences_ = store.ids[:0] if store.is_series else self._find_bots(rows, grow)
+        self.outlying_sequences_ = store.ids[:0]
+        if not store.is_series:
+            self.outlying_sequences_ = find_bots(rows, grow, self.contamination == "auto")
 
     def fit_transform(self, X: pd.DataFrame, y: Any = None) -> pd.DataFrame:
         """Fit, transform, and mark the rows that `fit` should give no weight."""
@@ -174,26 +177,3 @@ class IsolationForestFilter(HistoryTransformer):
                 margins = self.forests_[index].decision_function(sizes[suspects, None])
                 found[suspects, index] = is_beyond | (margins < (-0.05 if is_auto else 0))
         return found
-
-    def _find_bots(self, rows: Rows, grow: Any) -> pd.Index:
-        """Return the ids of the sequences whose rate and number of events stand apart."""
-        codes, ids = pd.factorize(rows.store.ids)
-        present, codes = np.unique(codes[rows.sequence], return_inverse=True)
-        counts = np.bincount(codes, rows.outcome >= 0)
-        watched = np.bincount(codes, rows.store.clock.between(rows.cutoff, rows.until))
-        if len(present) < 10 or not counts.any() or not watched.any():
-            return ids[:0]
-        # One typical event is added to each, so that a few quick events are no high rate.
-        typical = np.median((watched / np.maximum(counts, 1))[watched > 0])
-        rates = (counts + 1) / (watched / typical + 1)
-        points = np.log(np.column_stack([rates, counts + 1]))
-        if self.contamination != "auto":
-            return ids[present[grow(points).predict(points) < 0]]
-        # Busy sequences in a long tail belong to the process. Those beyond a gap in it do not.
-        ranked = np.sort(rates)[int(0.8 * len(rates)) - 1 :]
-        gaps = np.flatnonzero((ranked[1:] > 2.5 * ranked[:-1]) & (ranked[1:] > 5 * ranked[0]))
-        if not len(gaps):
-            return ids[:0]
-        suspects = np.flatnonzero((rates > ranked[gaps[0]]) & (counts >= 20))
-        isolated = grow(points).predict(points[suspects]) < 0 if len(suspects) else suspects
-        return ids[present[suspects[isolated]]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar
 
@@ -20,47 +20,15 @@ from sktpp.history.runs import Array
 from sktpp.history.table import read_horizon
 from sktpp.limits import allocate, check_size
 from sktpp.parameters import COUNT, FLAG, NONE, PROBABILITY, list_of, one_of
+from sktpp.series.batches import RowBatches
 from sktpp.series.inputs import Window, WindowReader, spread_sample
 from sktpp.series.linear import LinearPath
 from sktpp.series.networks import SeriesNetwork
-from sktpp.training.batches import Batches, to_tensor
+from sktpp.training.batches import to_tensor
 from sktpp.training.model import NeuralModel
 
-_MOST_PER_EPOCH = 16_384
 _CHUNK = 2**19
 """How many values of windows are read at once."""
-
-
-class _RowBatches(Batches):
-    """Batches of rows. A training epoch draws at most `_MOST_PER_EPOCH` of them."""
-
-    def __init__(
-        self,
-        gather: Callable[[Array], dict[str, Tensor]],
-        rows: Array,
-        total: float,
-        size: int,
-        most_held: int,
-        rng: np.random.Generator | None,
-    ) -> None:
-        self.size, self.rng = size if rng else 1024, rng
-        self.rows = rows if rng else rows[spread_sample(len(rows), _MOST_PER_EPOCH // 2)]
-        self.n_drawn = min(len(self.rows), _MOST_PER_EPOCH)
-        self.total = total * self.n_drawn / len(rows) or 1.0
-        self._gather = gather
-        # Few rows are read once, rather than in every epoch.
-        self._all = gather(self.rows) if len(self.rows) <= most_held else None
-
-    def plan(self) -> list[Array]:
-        drawn = np.arange(self.n_drawn)
-        if self.rng is not None:
-            drawn = self.rng.choice(len(self.rows), self.n_drawn, replace=False)
-        return np.array_split(drawn, -(-self.n_drawn // self.size))
-
-    def gather(self, members: Array) -> dict[str, Any]:
-        if self._all is None:
-            return self._gather(self.rows[members])
-        return {name: each[torch.from_numpy(members)] for name, each in self._all.items()}
 
 
 class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
@@ -125,7 +93,7 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
             build,
             table,
             (horizon, targets, weights),
-            lambda rows, rng, device: _RowBatches(
+            lambda rows, rng, device: RowBatches(
                 partial(gather, device), rows, totals[rows].sum(), size, self._most_held(), rng
             ),
         )
@@ -172,9 +140,8 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         scaled = np.divide(targets - level, scale, out=np.zeros(scale.shape), where=used)
         usual = np.where(self._anchors_ >= 0, self.reader_.usual[self._anchors_], scale)
         width = np.divide(scale, usual, out=np.zeros(scale.shape), where=used)
-        return scaled, weights[:, None] * used * (
-            width.clip(0.3, 3) if self.reader_.is_local else 1
-        )
+        shares = used * width.clip(0.3, 3) if self.reader_.is_local else used
+        return scaled, weights[:, None] * shares
 
     def _noise(self, window: Window) -> Array:
         """Return how much each target moved from record to record, which intervals follow."""

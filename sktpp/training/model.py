@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -17,7 +16,6 @@ from skorch.history import History
 from torch import nn
 
 from sktpp.base.estimator import Table, TableModel
-from sktpp.history.rows import FIELDS
 from sktpp.history.runs import Array
 from sktpp.parameters import (
     COUNT,
@@ -34,21 +32,14 @@ from sktpp.parameters import (
     make_rng,
     one_of,
 )
-from sktpp.storage import FORMAT
 from sktpp.training.batches import Batches, hold_out
 from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
 from sktpp.training.checkpoint import Checkpoint
 from sktpp.training.devices import find_device, repeatable
+from sktpp.training.identity import name_fit
 from sktpp.training.net import Net
 from sktpp.training.noise import lend_generator, seeded_initialisation
 from sktpp.training.team import Team, make_team
-
-
-def _describe(item: Any) -> tuple[str, dict[str, Any]]:
-    """Return a callback's class and its plain settings, which are the same in every process."""
-    callback = item[-1] if isinstance(item, tuple) else item
-    settings = {key: value for key, value in vars(callback).items() if np.isscalar(value)}
-    return type(callback).__name__, settings
 
 
 def _is_callback(item: Any) -> bool:
@@ -127,7 +118,7 @@ class NeuralModel(TableModel):
         """
         team, checkpoint = make_team(self.device), None
         if self.checkpoint is not None or team.size > 1:
-            name = self._fingerprint(table, wanted, team)
+            name = name_fit(self, table, wanted, team)
             if self.checkpoint is not None:
                 checkpoint = Checkpoint(Path(self.checkpoint, f"{name}.pt"), team)
         seed = team.gather(int(make_rng(self.random_state).integers(2**63)))[0]
@@ -179,33 +170,6 @@ class NeuralModel(TableModel):
         net.mixed_precision = self.mixed_precision and team.device.type == "cuda"
         net.history_ = History(self.history_)
         return net
-
-    def _fingerprint(self, table: Table, wanted: tuple[Array, ...], team: Team) -> str:
-        """Name the fit by all that decides it, and check that the whole team has the same."""
-        params = self.get_params(deep=False)
-        params.update(checkpoint=None, verbose=None, device=(team.device.type, team.size))
-        if self.random_state is not None:
-            params["random_state"] = make_rng(copy.deepcopy(self.random_state)).random()
-        params["callbacks"] = [_describe(each) for each in self.callbacks or []]
-        rows, store = table.rows, table.rows.store
-        weights = self.module_.state_dict().values() if hasattr(self, "module_") else []
-        arrays = (
-            *(getattr(rows, field) for field in FIELDS),
-            *(store.times, store.types, store.values, store.hidden, store.offsets, store.starts),
-            *(table.covariates, *wanted, *(each.numpy() for each in weights)),
-        )
-        digest = hashlib.sha256(
-            repr((FORMAT, params, store.clock, list(store.vocabulary))).encode()
-        )
-        for array in arrays:
-            digest.update(np.ascontiguousarray(array).ravel())
-        name = f"{type(self).__name__}-{digest.hexdigest()[:24]}"
-        if len(set(team.gather(name))) > 1:
-            raise ValueError(
-                "The processes were given different tables or parameters. Call fit with the whole "
-                "table in each of them: they share out every batch themselves."
-            )
-        return name
 
     def _placed_module(self) -> tuple[Any, torch.device]:
         """Return the module on the device to predict on: the CPU if the chosen one is absent."""

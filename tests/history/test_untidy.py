@@ -67,6 +67,9 @@ UNTIDY = {
     "categoricals": lambda log: log.astype("category"),
     "nullable": lambda log: log.convert_dtypes(),
     "Arrow types": lambda log: log.convert_dtypes(dtype_backend="pyarrow"),
+    "Arrow dictionaries": lambda log: pyarrow.table(log.astype({"what": "category"})).to_pandas(
+        types_mapper=pd.ArrowDtype
+    ),
     "small integers": lambda log: log.astype({"case": "uint8", "size": "float32"}),
     "integer types": lambda log: log.assign(what=log["what"].map({"a": 10, "b": 20, "c": 30})),
     "empty rows": lambda log: log.reindex([-1, *log.index, -2]),
@@ -174,6 +177,13 @@ def test_large_integer_times_survive_an_empty_row():
 def test_cutoffs_as_text_on_a_clock_of_durations():
     X, _ = make_xy(pd.DataFrame({"t": pd.to_timedelta(range(9), "h")}), time="t", start="0h")
     assert [len(part) for part in next(TemporalSplit(cutoffs="4h").split(X))] == [5, 4]
+
+
+def test_weeks_in_words():
+    X, y = make_xy(clean_log(), time="when", target="gap", unit="2 weeks")
+    assert_allclose(y, make_xy(clean_log(), time="when", target="gap")[1] / 14)
+    with pytest.raises(ValueError, match="not a fixed duration"):
+        PoissonEstimator().fit(X).forecast(X, "1 month")
 
 
 def test_an_end_column_named_by_a_number():

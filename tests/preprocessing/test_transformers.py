@@ -94,4 +94,4 @@ def test_series_features_follow_each_rows_own_history():
         expected = [len(frame), frame["u"].iloc[-3:].iloc[0], mean]
         assert_allclose(found[["n_records", "u_lag_3", "u_mean_1"]], expected)
     targets = X["cutoff"] + pd.to_timedelta(X["horizon"], "D")
-    assert features["sunday"].tolist() == (targets.dt.weekday == 6).tolist()
+    assert features["sunday"].tolist() == (targets.dt.day_of_week == 6).tolist()
