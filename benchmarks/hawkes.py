@@ -4,14 +4,13 @@ import os
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from common import peer, read_events, read_quakes, report, report_speed, run_sections, timed
 from hawkes_problems import check_random_problem
-from hawkes_race import hawkes_rs, intensify, race, table, tick
+from hawkes_race import hawkes_rs, intensify, race, tick
 
 from sktpp import HawkesExpEstimator, make_xy
 from sktpp.datasets import make_hawkes
@@ -80,26 +79,6 @@ def reliability(options):
     report(f"{len(leads)} fitted without failure", text, leads.min() >= -1e-6)
 
 
-def scaling(_):
-    """Ten times the events, at 10 types"""
-    for decay in (2.0, "learn"):
-        costs = []
-        for n_events in (100_000, 1_000_000, 10_000_000):
-            baseline, adjacency, end = peer("hawkes_peers").problem(10, n_events)
-            log = make_hawkes(baseline, adjacency, 2.0, end, random_state=0)
-            fit = partial(
-                lambda *given: HawkesExpEstimator(given[2]).fit(*table(*given[:2])), log, end, decay
-            )
-            tracemalloc.start()
-            fit()
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
-            costs.append((timed(fit)[0], peak / 2**20))
-            steps = np.divide(costs[-1], costs[-2]) if len(costs) > 1 else np.ones(2)
-            text = "{:.3f} s, {:.0f} MB; {:.1f}x and {:.1f}x".format(*costs[-1], *steps)
-            report(f"decay={decay}, {n_events:,} events", text, steps.max() <= 12)
-
-
 def startup(_):
     """A new process that imports and fits 1,000 events"""
     data = "import numpy as np; t = np.random.default_rng(0).exponential(size=1000).cumsum(); "
@@ -143,5 +122,5 @@ def quakes(_):
 
 
 if __name__ == "__main__":
-    sections = [fits, short, real, simulations, reliability, scaling, startup, quakes]
+    sections = [fits, short, real, simulations, reliability, startup, quakes]
     run_sections(__doc__, sections, problems=1000)

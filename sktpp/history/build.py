@@ -281,6 +281,6 @@ def _make_table(log: Log, rows: Rows, horizon: Array | None) -> pd.DataFrame:
     }
     if horizon is not None:
         columns["horizon"] = horizon
-    for name, column in log.static_at(rows.latest).items():
+    for name, column in log.static_at(rows).items():
         columns[free_name(name, [*RESERVED, *log.static]) if name in RESERVED else name] = column
     return pd.DataFrame(columns, copy=False)

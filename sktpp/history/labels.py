@@ -108,7 +108,8 @@ def read_ids(column: pd.Series) -> tuple[Array, pd.Index]:
     if codes.min() < 0:
         raise ValueError(
             f"Column {column.name!r} has no sequence id{where(column, codes < 0)}. Fill it in or "
-            "drop those rows. If an id is the text 'NA', read the file with keep_default_na=False."
+            "drop those rows. If an id is the text 'NA', read the file with keep_default_na=False "
+            "and na_values=''."
         )
     return codes, ids
 

@@ -13,6 +13,7 @@ from sktpp.history.bounds import bound_ticks, names_column, read_bound_column, r
 from sktpp.history.clock import Clock
 from sktpp.history.columns import get_column, read_time_column, read_values
 from sktpp.history.labels import is_missing, preview, read_ids, read_types, spelling
+from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.store import Schema, Store
 from sktpp.history.times import read_times
@@ -44,14 +45,14 @@ class Log:
         if self.placeholders is not None and (self.start is None or self.end is None):
             raise _missing_time(self.store.schema, self.placeholders)
 
-    def static_at(self, latest: Array) -> dict[Hashable, Any]:
-        """Return each static column as last known at these records; -1 knows nothing."""
+    def static_at(self, rows: Rows) -> dict[Hashable, Any]:
+        """Return each static column as last known to these rows."""
         known = {}
         for name, column in self.static.items():
-            filled = last_where(column.notna().to_numpy(), self.store.first_records)
+            filled = last_where(~is_missing(column), self.store.first_records)
             array = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
             known[name] = pd.api.extensions.take(
-                array, take_or(filled, latest, -1), allow_fill=True
+                array, take_or(filled, rows.latest, -1), allow_fill=True
             )
         return known
 

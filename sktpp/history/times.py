@@ -33,7 +33,7 @@ def read_times(values: Any, name: str) -> pd.Index:
     """
     if isinstance(values, int | float):
         values = np.array([values])
-    dtype = values.dtype if isinstance(values, pd.Series) else None
+    dtype = object if getattr(values, "dtype", None) == np.object_ else None  # Or pandas 2 warns.
     times = pd.Index(values if is_list_like(values) else [values], dtype, copy=False)
     if times.dtype == np.int64 or (times.dtype == np.float64 and not np.isinf(times.values).any()):
         return times

@@ -179,6 +179,15 @@ def test_cutoffs_as_text_on_a_clock_of_durations():
     assert [len(part) for part in next(TemporalSplit(cutoffs="4h").split(X))] == [5, 4]
 
 
+def test_a_blank_static_cell_is_missing():
+    log = pd.DataFrame({"t": range(4), "plan": ["", "gold", " ", "free"]})
+    assert make_xy(log, time="t", static="plan")[0]["plan"].fillna("-").tolist() == [
+        "-",
+        "gold",
+        "gold",
+    ]
+
+
 def test_weeks_in_words():
     X, y = make_xy(clean_log(), time="when", target="gap", unit="2 weeks")
     assert_allclose(y, make_xy(clean_log(), time="when", target="gap")[1] / 14)
