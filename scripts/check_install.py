@@ -15,7 +15,7 @@ assert home.is_relative_to(sys.prefix) and (home / "py.typed").exists(), home
 """
 
 (wheel,) = (ROOT / "dist").glob("*.whl")
-for url in (wheel.as_uri(), f"git+{ROOT.as_uri()}"):
+for url in (wheel.as_uri(), f"git+file://localhost{ROOT}"):  # Older pips want a host.
     print(f"Installing {url}", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         venv.create(folder, with_pip=True)
