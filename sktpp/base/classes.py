@@ -12,7 +12,7 @@ from sktpp.history.labels import match_labels, preview, read_codes
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, take_or
 from sktpp.history.store import Store
-from sktpp.limits import check_types
+from sktpp.limits import MAX_TYPES, check_types
 
 NO_EVENT = -1
 """The class of a censored row."""
@@ -61,6 +61,8 @@ class Vocabulary:
                 "Pass more of the log."
             )
         outcomes = take_or(store.types, rows.outcome, NO_EVENT)
+        if len(store.vocabulary) > MAX_TYPES:  # Refuse a column of ids before sorting it.
+            check_types(store.schema.event, np.count_nonzero(np.bincount(outcomes + 1)[1:]))
         classes, codes = _find_classes(store, outcomes, y)
         check_types(store.schema.event, len(classes))
         class_of_type, counts, is_settled = _match(
