@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sktpp import make_xy
+from sktpp import datasets, make_xy
 
-DATA = Path(os.environ.get("SKTPP_DATA", Path(__file__).parents[2] / "shared" / "data"))
+DATA = Path(os.environ.setdefault("SKTPP_DATA", str(Path(__file__).parents[2] / "shared" / "data")))
 EVENTS = {"sequence": "sequence", "time": "time", "event": "type"}
 
 
@@ -78,13 +78,9 @@ def spread(values, digits=3):
 
 def read_events(name):
     """Return an event log with the columns of `EVENTS` and, but for MIMIC-II, `split`."""
-    if name == "helpdesk":
-        log = pd.read_csv(DATA / "helpdesk.csv", parse_dates=["CompleteTimestamp"])
-        log.columns = ["sequence", "type", "time"]
-    elif name == "sepsis":
-        names = {"case:concept:name": "sequence", "time:timestamp": "time", "concept:name": "type"}
-        log = pd.read_csv(DATA / "sepsis.csv", usecols=list(names), keep_default_na=False)
-        log = log.rename(columns=names)
+    if name in ("helpdesk", "sepsis"):
+        data = getattr(datasets, f"fetch_{name}")()
+        log = pd.DataFrame({EVENTS[role]: data.records[data.columns[role]] for role in EVENTS})
     else:
         log = pd.read_parquet(DATA / f"{name}.parquet")
     if name == "stackoverflow":
@@ -102,14 +98,13 @@ def split_events(log, **options):
 
 def read_inem():
     """Return the ambulance series by date, and its value columns."""
-    log = pd.read_csv(DATA / "inem.csv", sep=";", parse_dates=["Periodo"]).sort_values("Periodo")
-    return log, list(log.columns[1:])
+    data = datasets.fetch_inem()
+    return data.records.sort_values("Periodo"), data.columns["values"]
 
 
 def read_quakes():
     """Return the San Jacinto catalogue."""
-    log = pd.read_csv(DATA / "SanJac_catalog.csv", usecols=["time", "magnitude"])
-    return log.assign(time=pd.to_datetime(log["time"], format="ISO8601"))
+    return datasets.fetch_san_jacinto().records[["time", "magnitude"]].reset_index(drop=True)
 
 
 def mae(predicted, y):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import torch
 from common import (
-    DATA,
     EVENTS,
     mae,
     read_events,
@@ -36,13 +35,12 @@ from sktpp import (
     metrics,
     unwrap,
 )
+from sktpp.datasets import fetch_cdnow
 
 
 def read_purchases():
     """Return one record per customer and day of purchase."""
-    log = pd.read_csv(DATA / "CDNOW_master.txt", sep=r"\s+")
-    log["date"] = pd.to_datetime(log["date"].astype(str), format="%Y%m%d")
-    return log[["customer_id", "date"]].drop_duplicates()
+    return fetch_cdnow().records[["customer_id", "date"]].drop_duplicates()
 
 
 def bg_nbd(log, end, days):

@@ -85,7 +85,7 @@ def calls(model, X, y, live):
 
 
 def time_all(model, log, rows):
-    """Return each method's milliseconds alone, and what each interface adds on a few rows."""
+    """Return each method's milliseconds alone and, if it is quick, through each interface."""
     X, y, live = tables(model, log)
     clock = partial(timed, budget=0.05, most=5)
     warm = clone(model).fit(X[:90], y[:90])

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from common import DATA, mae, read_inem, report, report_speed, run_sections, spread, timed
+from common import mae, read_inem, report, report_speed, run_sections, spread, timed
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import RidgeCV
@@ -24,9 +24,9 @@ from sktpp import (
     make_xy,
     metrics,
 )
+from sktpp.datasets import fetch_bike_sharing, fetch_co2, fetch_pbc
 
 PUBLISHED = {"normalize": "global", "shortcuts": False, "calendar": False, "loss": "squared_error"}
-LABS = ["serBilir", "serChol", "albumin", "alkaline", "SGOT", "platelets", "prothrombin"]
 
 
 def data_sets():
@@ -35,16 +35,10 @@ def data_sets():
     columns, week = {"time": "Periodo", "values": values}, pd.Timedelta("7D")
     yield "INEM", inem, columns, week
     yield "INEM, 60% of days", inem[np.random.default_rng(0).random(len(inem)) < 0.6], columns, week
-    bikes = pd.read_csv(DATA / "bike_day.csv", parse_dates=["dteday"])
-    yield "bike", bikes, {"time": "dteday", "values": ["casual", "registered", "cnt"]}, week
-    co2 = pd.read_csv(DATA / "co2-ppm-daily.csv", parse_dates=["date"])
-    yield "CO2", co2, {"time": "date", "values": ["value"]}, pd.Timedelta("365D")
-    yield (
-        "PBC",
-        pd.read_csv(DATA / "pbc2.csv"),
-        {"sequence": "id", "time": "year", "values": LABS},
-        None,
-    )
+    bikes, co2, pbc = fetch_bike_sharing(), fetch_co2(), fetch_pbc()
+    yield "bike", bikes.records, {**bikes.columns, "values": ["casual", "registered", "cnt"]}, week
+    yield "CO2", co2.records, co2.columns, pd.Timedelta("365D")
+    yield "PBC", pbc.records, pbc.columns, None
 
 
 def split(log, columns):
