@@ -62,9 +62,8 @@ class Vocabulary:
             )
         outcomes = take_or(store.types, rows.outcome, NO_EVENT)
         if len(store.vocabulary) > MAX_TYPES:  # Refuse a column of ids before sorting it.
-            check_types(store.schema.event, np.count_nonzero(np.bincount(outcomes + 1)[1:]))
+            check_types(store.schema.event, int(np.count_nonzero(np.bincount(outcomes + 1)[1:])))
         classes, codes = _find_classes(store, outcomes, y)
-        check_types(store.schema.event, len(classes))
         class_of_type, counts, is_settled = _match(
             outcomes, codes, weights, len(store.vocabulary), len(classes)
         )
@@ -78,7 +77,7 @@ class Vocabulary:
                 is_known = class_of_type >= 0
             is_known[store.types[rows.known_records()]] = True
         known = np.flatnonzero(is_known)
-        check_types(store.schema.event, len(known))
+        check_types(store.schema.event, max(len(known), len(classes)))
         rank = np.where(class_of_type[known] < 0, len(classes), class_of_type[known])
         known = known[np.argsort(rank, kind="stable")]
         vocabulary = cls(

@@ -11,7 +11,7 @@ from pandas.api.types import infer_dtype
 
 from sktpp.history.columns import NUMERIC, read_values
 from sktpp.history.labels import as_text, check_spellings, is_missing, match_labels, preview
-from sktpp.history.runs import Array
+from sktpp.history.runs import Array, take_or
 from sktpp.history.table import COLUMN_TRANSFORMER, covariate_names
 from sktpp.limits import MAX_CATEGORIES, check_size
 
@@ -50,8 +50,8 @@ class _Category:
     def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
         codes, found = pd.factorize(X[self.name])
         found = pd.Index(np.asarray(found, object))
-        is_blank = np.append(is_missing(found), True)[codes]
-        codes = np.append(match_labels(found, pd.Index(self.levels), self.name), -1)[codes]
+        is_blank = take_or(is_missing(found), codes, True)
+        codes = take_or(match_labels(found, pd.Index(self.levels), self.name), codes, -1)
         missing = [is_blank & (codes < 0)] if self.flags_missing else []
         return [codes == level for level in range(len(self.levels))] + missing
 

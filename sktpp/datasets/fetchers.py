@@ -25,6 +25,11 @@ class Source:
     sha256: str
     credit: str
 
+    @property
+    def url(self) -> str:
+        """Where the file is downloaded from."""
+        return f"{HOST}/{self.place}"
+
     def read(self, data_home: Folder, **options: Any) -> pd.DataFrame:
         """Read the file from ``SKTPP_DATA``, or else from the cache, downloading it if need be."""
         path = Path(os.environ.get("SKTPP_DATA", ""), self.name)
@@ -35,21 +40,19 @@ class Source:
     def _download(self, data_home: Folder) -> Path:
         import pooch
 
-        url, folder = f"{HOST}/{self.place}", data_home or pooch.os_cache("sktpp")
+        folder = data_home or pooch.os_cache("sktpp")
         try:
-            return Path(pooch.retrieve(url, f"sha256:{self.sha256}", self.name, folder))
+            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, folder))
         except OSError as error:
             raise OSError(
                 f"Could not download {self.name} ({type(error).__name__}). If this machine is "
-                f"offline, get {url} elsewhere, save it as {self.name} in a folder, and set the "
-                "environment variable SKTPP_DATA to that folder."
+                f"offline, get {self.url} elsewhere, save it as {self.name} in a folder, and set "
+                "the environment variable SKTPP_DATA to that folder."
             ) from error
 
     def bunch(self, records: pd.DataFrame, **columns: Any) -> Bunch:
         """Return the records with their credit and the arguments that `make_xy` needs."""
-        return Bunch(
-            records=records, columns=columns, credit=self.credit, url=f"{HOST}/{self.place}"
-        )
+        return Bunch(records=records, columns=columns, credit=self.credit, url=self.url)
 
 
 SOURCES = {

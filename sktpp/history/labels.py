@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from sktpp.history.runs import Array
+from sktpp.history.runs import Array, take_or
 
 _MOST_COMPARED = 100_000
 """More labels than this are ids, which no model takes as types, so none is compared."""
@@ -89,8 +89,8 @@ def _without_blanks(codes: Array, labels: pd.Index, text: pd.Index) -> tuple[Arr
     kept = np.asarray(text != "", bool)
     if kept.all():
         return codes, labels
-    moved = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)
-    return moved[codes], labels[kept]
+    moved = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)
+    return take_or(moved, codes, -1), labels[kept]
 
 
 def read_ids(column: pd.Series) -> tuple[Array, pd.Index]:
@@ -124,8 +124,10 @@ def read_types(column: pd.Series) -> tuple[Array, pd.Index]:
         return column.cat.codes.to_numpy(np.int32, copy=True), categories
     codes, vocabulary = read_codes(column)
     if vocabulary.dtype.kind in "OU" and len(vocabulary) <= _MOST_COMPARED:
-        codes, vocabulary = _without_blanks(codes, vocabulary, spelling(vocabulary))
-        check_spellings(column, vocabulary, "types")
+        spelt = spelling(vocabulary)
+        codes, vocabulary = _without_blanks(codes, vocabulary, spelt)
+        if not spelt.is_unique:
+            check_spellings(column, vocabulary, "types")
     return codes, vocabulary
 
 

@@ -47,12 +47,14 @@ class Log:
 
     def static_at(self, rows: Rows) -> dict[Hashable, Any]:
         """Return each static column as last known to these rows."""
-        known = {}
+        if not self.static:
+            return {}
+        known, latest, first = {}, rows.latest, self.store.first_records
         for name, column in self.static.items():
-            filled = last_where(~is_missing(column), self.store.first_records)
+            filled = last_where(~is_missing(column), first)
             array = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
             known[name] = pd.api.extensions.take(
-                array, take_or(filled, rows.latest, -1), allow_fill=True
+                array, take_or(filled, latest, -1), allow_fill=True
             )
         return known
 
@@ -71,8 +73,9 @@ def read_log(
     """Check and sort the records, leaving out those after `end`, which errors call `end_name`."""
     records, times = _read_frame(records, schema)
     timeless = times.isna() if times.hasnans else None
-    codes, ids = np.zeros(len(records), np.int32), pd.RangeIndex(1)
-    if schema.sequence is not None:
+    if schema.sequence is None:
+        codes, ids = np.zeros(len(records), np.int32), pd.RangeIndex(1)
+    else:
         codes, ids = read_ids(get_column(records, schema.sequence, "sequence"))
 
     clock = Clock.of(times, unit)

@@ -97,7 +97,8 @@ class NeuralModel(TableModel):
     batch_size: int | str
     warm_start: bool
     callbacks: list[Any] | None
-    checkpoint: str | os.PathLike[str] | None = None  # A subclass need not offer it.
+    checkpoint: str | os.PathLike[str] | None = None
+    """A subclass need not offer it, and models stored in format 0 lack it."""
     device: str
     mixed_precision: bool
     random_state: Seed

@@ -183,7 +183,8 @@ def test_whole_column_operations_build_no_cells(monkeypatch):
     assert len(groups.last()) == len(groups.tail(1)) == 24
     assert len(X.merge(pd.DataFrame({"sequence": [1, 99]}), how="right").sort_values("cutoff")) > 1
     assert joblib.hash(X) != joblib.hash(X[1:])
-    assert len(built) <= 3  # pandas 2 looks at the first cell of each table that it joins.
+    # pandas 2 looks at the first cell of each table that it joins.
+    assert len(built) <= (0 if pd.__version__ >= "3" else 3)
 
 
 def test_the_table_grows_with_the_records_alone():
