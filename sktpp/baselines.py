@@ -10,8 +10,10 @@ from scipy.special import exprel
 
 from sktpp.base import BasePointProcess, BaseSeriesRegressor, Hazard
 from sktpp.base.estimator import Table
+from sktpp.base.gaps import GapProcess
 from sktpp.base.simulation import State
-from sktpp.base.ticks import Spans, event_gaps, find_resolution
+from sktpp.base.ticks import Spans, Ticks, event_gaps, poisson_room
+from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, last_where, take_or
 
 
@@ -43,6 +45,20 @@ class _StepState(Hazard, State):
         return (_overlaps(self.edges, start, width) @ self.totals[self.states, :, None])[..., 0]
 
     def moments(self, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
+        states, stay, rows = self._stays(elapsed)
+        chances = stay[:, None, :] @ self.table[states, :, :n_classes]
+        return stay.sum(axis=1)[rows], chances[rows, 0]
+
+    def mean_in_ticks(self, begin: Array, rest: Array, step: float, scale: float) -> Array:
+        # The edges lie between ticks, so within a bin the ticks' survivals are a geometric series.
+        states, stay, rows = self._stays(begin + rest)
+        whole_steps = (stay / exprel(np.minimum(self.totals[states] * step, 700))).sum(axis=1)
+        return np.exp(-self.integral(begin[:, None], rest[:, None])[:, 0]) * (
+            step + whole_steps[rows]
+        )
+
+    def _stays(self, elapsed: Array) -> tuple[Array, Array, Array]:
+        """Return the distinct cases' states and expected times in each bin, and each row's case."""
         # Rows differ only in their state and silence, and mostly share them.
         keys, rows = np.unique(self.states + 1j * elapsed, return_inverse=True)
         states, elapsed = keys.real.astype(np.intp), keys.imag
@@ -50,9 +66,7 @@ class _StepState(Hazard, State):
         spent = totals * _overlaps(self.edges, elapsed, np.full(len(keys), np.inf))
         survival = np.ones_like(spent)
         survival[:, 1:] = np.exp(-spent[:, :-1].cumsum(axis=1))
-        stay = survival * -np.expm1(-spent) / totals  # Expected time spent in each bin.
-        chances = stay[:, None, :] @ self.table[states, :, :n_classes]
-        return stay.sum(axis=1)[rows], chances[rows, 0]
+        return states, survival * -np.expm1(-spent) / totals, rows
 
 
 def _overlaps(edges: Array, start: Array, width: Array) -> Array:
@@ -76,19 +90,57 @@ class PoissonEstimator(_StepProcess):
         Events of each class per unit of time watched.
     """
 
+    _reads_stamps = True  # The room makes that exact.
+
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
-        counts = self.vocabulary_.counts
-        self.rates_ = counts / counts.sum() / self.mean_gap_
+        counts, rate = self.vocabulary_.counts, 1 / self.mean_gap_
+        if table.ticks.is_coarse:
+            rate = _rate_in_ticks(table.rows, weights, table.ticks.step, rate)
+        self.rates_ = counts / counts.sum() * rate
+
+    def _room(self, hazard: Hazard | None, n_tied: Array, ticks: Ticks) -> Array:
+        counts = np.arange(n_tied.max(initial=0) + 1)
+        return poisson_room(self.rates_.sum(), counts, ticks.width)[n_tied]
 
     def _start(self, table: Table) -> _StepState:
         states = np.zeros(len(table.rows), np.intp)
         return _StepState(self.rates_[None, None], np.array([0, np.inf]), states)
 
     def _expected_counts(self, table: Table, horizon: Array) -> Array:
-        return np.outer(horizon, self.rates_)
+        rows, rate, step = table.rows, self.rates_.sum(), table.ticks.step
+        if not step:
+            return np.outer(horizon, self.rates_)
+        # A row made by a record has what its tick's earlier events leave of a whole step.
+        rest = step - _place_in_tick(rate, rows.n_tied, step) * ~rows.is_start
+        return np.outer(np.maximum(horizon + rest * ~rows.knows_tick, 0), self.rates_)
 
 
-class MarkovRenewalEstimator(_StepProcess):
+def _place_in_tick(rate: float, ranks: Array, step: float) -> Array:
+    """Return how far into its tick a Poisson process's event of each rank lies on average."""
+    counts = np.arange(ranks.max(initial=0) + 1)
+    further = -np.expm1(-rate * poisson_room(np.asarray(rate), counts, step))
+    return (counts * further / rate)[ranks]
+
+
+def _rate_in_ticks(rows: Rows, weights: Array, step: float, rate: float) -> float:
+    """Maximise a Poisson likelihood over ticks from `rate`, by expectation-maximisation."""
+    has_event, n_tied = rows.outcome >= 0, rows.n_tied
+    whole = rows.store.clock.between(rows.cutoff, rows.until) + step * ~has_event
+    watched = weights @ (whole - step * rows.knows_tick)
+    # A row's time is longer by its event's place in the tick, and shorter by its own.
+    ranks = np.where(rows.store.clock.between(rows.origin, rows.until) < step / 2, n_tied + 1, 1)
+    size, is_at_record = n_tied.max() + 2, ~rows.knows_tick & ~rows.is_start
+    balance = np.bincount(ranks, weights * has_event, size)
+    balance -= np.bincount(n_tied, weights * is_at_record, size)
+    for _ in range(200):
+        places = _place_in_tick(rate, np.arange(size), step)
+        rate, previous = weights @ has_event / (watched + balance @ places), rate
+        if abs(rate - previous) < 1e-12 * rate:
+            break
+    return float(rate)
+
+
+class MarkovRenewalEstimator(_StepProcess, GapProcess):
     """The next type and gap depend on the last type alone.
 
     After each type, each class has a rate that is constant between quantiles of the gaps.
@@ -101,19 +153,14 @@ class MarkovRenewalEstimator(_StepProcess):
         Rates after each of `types_`. The last entry serves empty histories and unknown types.
     edges_ : ndarray of shape (n_bins + 1,)
         The bins' limits, in time since the last record.
-    resolution_ : float
-        The step in which the training clock ticks.
     """
 
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
-        gaps = event_gaps(table.rows)
-        self.resolution_ = find_resolution(gaps, self.mean_gap_)
-        spans = Spans.of(table.rows, classes, self.resolution_, self.mean_gap_)
+        gaps, width = event_gaps(table.rows), table.ticks.width
+        spans = Spans.of(table.rows, classes, table.ticks, width / 2)
         n_states, n_classes = len(self.types_) + 1, len(self.classes_)
         n_bins = int(np.clip(len(gaps) ** (1 / 3), 1, np.clip(2e7 // n_states // n_classes, 1, 24)))
-        cuts = np.quantile(gaps, np.arange(1, n_bins) / n_bins, method="lower")
-        cuts = np.unique(np.rint(cuts / self.resolution_) + 0.5) * self.resolution_
-        self.edges_ = np.concatenate([[0], cuts[cuts < gaps.max()], [np.inf]])
+        self.edges_ = _find_edges(gaps, n_bins, table.ticks)
         n_bins = len(self.edges_) - 1
 
         states, events = self.vocabulary_.last_types(table.rows), classes >= 0
@@ -136,6 +183,20 @@ class MarkovRenewalEstimator(_StepProcess):
 
     def _start(self, table: Table) -> _StepState:
         return _StepState(self.rates_, self.edges_, self.vocabulary_.last_types(table.rows))
+
+
+def _find_edges(gaps: Array, n_bins: int, ticks: Ticks) -> Array:
+    """Return edges between ticks, at quantiles of the gaps.
+
+    A gap that is so common as to fill half a bin gets one to itself, and so do ties on a coarse
+    clock, whose chance may be nothing like that of the next tick.
+    """
+    steps = np.rint(np.sort(gaps) / ticks.width)
+    cuts = steps[(np.arange(1, n_bins + 1) * (len(steps) - 1)) // n_bins]
+    counts = np.searchsorted(steps, cuts, side="right") - np.searchsorted(steps, cuts)
+    spikes = cuts[(counts >= max(len(steps) / n_bins / 2, 5)) & (cuts > 0)]
+    cuts = np.unique(np.concatenate([cuts, spikes - 1, [0] if ticks.is_coarse else []]))
+    return np.concatenate([[0], (cuts[cuts < steps[-1]] + 0.5) * ticks.width, [np.inf]])
 
 
 def _step_rates(counts: Array, silence: Array, ticks: Array, prior: Array | float) -> Array:

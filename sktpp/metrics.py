@@ -1,32 +1,57 @@
 """Measures of a fitted model on a table, which are right under censoring.
 
 Each takes ``(model, X, y=None)``, where `model` may be a pipeline or a search, and `scorer` turns
-it into one for `GridSearchCV`. Measures of the next type use the rows that end in an event.
-Measures of time weight those rows by the inverse chance of escaping censoring for that long, as
-Kaplan and Meier estimate it, so that long waits are not under-counted. On a table with
-``target="remaining"`` they measure the time to the finish.
+it into one for `GridSearchCV`. Those that give one number take a `sample_weight` per row.
+
+Measures of the next type and time follow each wait to its end, past any `cutoffs`, and count it
+once. Those of the type use the waits that end in an event. Those of time weight them by the
+inverse chance of escaping censoring for that long, as Kaplan and Meier estimate it, so that long
+waits are not under-counted. On a table with ``target="remaining"`` they measure the time to the
+finish.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn import metrics
+from sklearn import get_config, metrics
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from sktpp.base import unwrap
-from sktpp.base.estimator import require_outcomes
+from sktpp.base import BasePointProcess, unwrap
+from sktpp.base.estimator import read_weights, require_outcomes
 from sktpp.base.faces import share_correct
-from sktpp.base.outcomes import as_series
+from sktpp.base.outcomes import next_classes
+from sktpp.base.series import read_targets
+from sktpp.history.labels import preview
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import read_rows
-from sktpp.history.targets import count_events, durations, make_target
+from sktpp.history.table import check_horizon, read_rows
+from sktpp.history.targets import make_target, scored_durations
 from sktpp.parameters import COUNT, PROBABILITY, Seed, one_of
+
+
+def _answered(X: pd.DataFrame) -> Rows:
+    rows = read_rows(X)
+    require_outcomes(rows, "score")
+    check_horizon(X, rows)
+    return rows
+
+
+def _process(model: Any, X: pd.DataFrame) -> tuple[BasePointProcess, pd.DataFrame]:
+    """Return the point process in a model, and `X` as it reaches it."""
+    process, X = unwrap(model).process_and_table(X)
+    if not isinstance(process, BasePointProcess):
+        raise ValueError(
+            f"This measures a point process on events, but the model is a "
+            f"{type(process).__name__}. For a series use series_errors, series_mae, pinball_loss "
+            "or coverage."
+        )
+    return process, X
 
 
 def log_likelihood(
@@ -36,169 +61,226 @@ def log_likelihood(
     *,
     part: Literal["both", "time", "type"] = "both",
     resolution: Any = None,
+    sample_weight: Any = None,
 ) -> float:
     """Return the log-likelihood per event, or its `part` for the times or the types given them.
 
     `resolution` is as in `score_samples`.
     """
     one_of("both", "time", "type").check("part", part)
-    process, X = unwrap(model).process_and_table(X)
-    total = 0.0 if part == "time" else process.score_samples(X, y, resolution=resolution).sum()
-    if part != "both":
-        times = process._score_rows(X, None, resolution, is_typed=False).sum()
-        total = times if part == "time" else total - times
-    return float(total / max(count_events(read_rows(X)).sum(), 1))
+    process, X = _process(model, X)
+    if part == "time":
+        return process._score(X, None, sample_weight, resolution, is_typed=False)
+    both = process._score(X, y, sample_weight, resolution, is_typed=True)
+    if part == "both":
+        return both
+    return both - process._score(X, None, sample_weight, resolution, is_typed=False)
 
 
-def _answered(X: pd.DataFrame) -> Rows:
-    rows = read_rows(X)
-    require_outcomes(rows, "score")
-    return rows
+def _next_types(
+    model: Any, X: pd.DataFrame, y: Any, sample_weight: Any
+) -> tuple[pd.DataFrame, Array, Array]:
+    """Return the rows whose wait ends in an event, its class, and their weights."""
+    _answered(X)
+    rows, classes = next_classes(X, y, getattr(unwrap(model), "vocabulary_", None))
+    return X.iloc[rows], classes, read_weights(sample_weight, X)[rows]
 
 
-def _next_types(X: pd.DataFrame, y: Any) -> tuple[pd.DataFrame, Array]:
-    """Return the rows that end in an event, and its class."""
-    rows = _answered(X)
-    if rows.store.schema.target in ("count", "values"):
-        raise ValueError("This measures the next type. Build the table with target='event'.")
-    is_given = y is not None and rows.store.schema.target == "event"
-    y = as_series(y, len(rows)) if is_given else make_target(rows, "event")
-    return X[y.notna().to_numpy()], np.asarray(y.dropna())
-
-
-def accuracy(model: Any, X: pd.DataFrame, y: Any = None) -> float:
+def accuracy(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return the share of next types predicted correctly."""
-    X, y = _next_types(X, y)
-    return share_correct(y, unwrap(model).predict(X))
+    X, y, weights = _next_types(model, X, y, sample_weight)
+    return share_correct(y, unwrap(model).predict(X), weights)
 
 
-def macro_f1(model: Any, X: pd.DataFrame, y: Any = None) -> float:
+def macro_f1(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return the mean of the types' F1 scores."""
-    X, y = _next_types(X, y)
-    return float(metrics.f1_score(y, unwrap(model).predict(X), average="macro", zero_division=0))
+    X, y, weights = _next_types(model, X, y, sample_weight)
+    counts, predicted = weights > 0, unwrap(model).predict(X)
+    options = {"average": "macro", "zero_division": 0, "sample_weight": weights[counts]}
+    return float(metrics.f1_score(y[counts], predicted[counts], **options))
 
 
-def top_k_accuracy(model: Any, X: pd.DataFrame, y: Any = None, *, k: int = 3) -> float:
+def top_k_accuracy(
+    model: Any, X: pd.DataFrame, y: Any = None, *, k: int = 3, sample_weight: Any = None
+) -> float:
     """Return the share of next types among the `k` likeliest. An unseen type is a miss."""
     COUNT.check("k", k)
-    (X, y), model = _next_types(X, y), unwrap(model)
+    X, y, weights = _next_types(model, X, y, sample_weight)
+    model = unwrap(model)
     likeliest = np.argsort(-model.predict_proba(X), axis=1, kind="stable")[:, :k]
-    return float((model.classes_[likeliest] == y[:, None]).any(axis=1).mean())
+    return float(np.average((model.classes_[likeliest] == y[:, None]).any(axis=1), weights=weights))
 
 
-def type_diversity(model: Any, X: pd.DataFrame, y: Any = None) -> int:
+def type_diversity(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> int:
     """Return how many types are predicted correctly at least once, as the VNTPP paper counts."""
-    X, y = _next_types(X, y)
-    return len(set(y[unwrap(model).predict(X) == y]))
+    X, y, weights = _next_types(model, X, y, sample_weight)
+    return len(set(y[(unwrap(model).predict(X) == y) & (weights > 0)]))
 
 
-def _times(model: Any, X: pd.DataFrame, levels: list[float] | None) -> tuple[Array, Array, Array]:
+def _chance_of_being_seen(lengths: Array, is_seen: Array, weights: Array) -> Array:
+    """Return the Kaplan-Meier chance that watching lasts each length. Events win ties."""
+    distinct, places = np.unique(lengths, return_inverse=True)
+    lost = np.bincount(places, weights * ~is_seen)
+    longer = np.append(np.cumsum(np.bincount(places, weights)[:0:-1])[::-1], 0)
+    kept = np.divide(longer, longer + lost, out=np.ones(len(distinct)), where=longer > 0)
+    return np.append(1, np.cumprod(kept))[places]
+
+
+def _times(
+    model: Any, X: pd.DataFrame, levels: list[float] | None, sample_weight: Any
+) -> tuple[Array, Array, Array]:
     """Return the observed durations, their weights, and the predicted mean or quantiles."""
     rows = _answered(X)
-    lengths, is_seen = durations(rows)
-    if not is_seen.any():
-        raise ValueError("Every row is censored, so there is no time to score. Pass more rows.")
-    # An event at the very moment of censoring is seen, so it counts as just before.
-    lengths_before = np.where(is_seen, np.nextafter(lengths, -np.inf), lengths)
-    watched = stats.ecdf(stats.CensoredData.right_censored(lengths_before, is_seen)).sf
-    weights = 1 / watched.evaluate(lengths_before[is_seen])
-    process, X = unwrap(model).process_and_table(X[is_seen])
+    kept, lengths, is_seen = scored_durations(rows)
+    weights = read_weights(sample_weight, X)[kept]
+    weights = weights / _chance_of_being_seen(lengths, is_seen, weights)
+    process, X = _process(model, X.iloc[kept[is_seen]])
     if rows.store.schema.target == "remaining":
         predicted = np.reshape(process.predict_remaining(X, levels), (len(X), -1))
     else:
         wanted: list[Any] = levels or [None]
         predicted = np.column_stack([process._predict_wait(X, each) for each in wanted])
-    return lengths[is_seen], weights, predicted
+    return lengths[is_seen], weights[is_seen], predicted
 
 
-def time_rmse(model: Any, X: pd.DataFrame, y: Any = None) -> float:
+def time_rmse(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return the root mean squared error of the mean wait, in the table's unit."""
-    truth, weights, predicted = _times(model, X, None)
+    truth, weights, predicted = _times(model, X, None, sample_weight)
     return float(np.average((predicted[:, 0] - truth) ** 2, weights=weights) ** 0.5)
 
 
-def time_mae(model: Any, X: pd.DataFrame, y: Any = None) -> float:
+def time_mae(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return the mean absolute error of the median wait, which is the best guess for it."""
-    truth, weights, predicted = _times(model, X, [0.5])
+    truth, weights, predicted = _times(model, X, [0.5], sample_weight)
     return float(np.average(abs(predicted[:, 0] - truth), weights=weights))
 
 
-def _quantiles(model: Any, X: pd.DataFrame, y: Any, levels: list[float]) -> tuple[Array, ...]:
+def _quantiles(
+    model: Any, X: pd.DataFrame, y: Any, levels: list[float], sample_weight: Any
+) -> tuple[Array, Array, Array]:
     """Return the known outcomes of any kind of table, their weights and their quantiles."""
-    rows = read_rows(X)
-    if rows.store.schema.target == "count":
-        truth = make_target(rows).sum(axis=1, skipna=False).to_numpy(np.float64)
-        found = unwrap(model).forecast(X, quantiles=levels, n_samples=500)
-        predicted = found.xs("total", axis=1, level=1).to_numpy()
-    elif rows.store.is_series:
-        found = unwrap(model).predict_quantiles(X)
-        if not set(levels) <= set(unwrap(model).quantiles_):
-            raise ValueError(f"The model lacks the quantiles {levels}. Refit it with those.")
-        truth = _series_truth(found[levels[0]], X, y).ravel()
-        predicted = np.column_stack([np.ravel(found[level]) for level in levels])
-    else:
-        return _times(model, X, levels)
+    store = read_rows(X).store
+    if store.schema.target == "count":
+        process, X, truth, weights = _whole_windows(model, X, None, sample_weight)
+        found = process.forecast(X, quantiles=levels, n_samples=500)
+        return truth, weights, found.xs("total", axis=1, level=1).to_numpy()
+    if not store.is_series:
+        return _times(model, X, levels, sample_weight)
+    model = unwrap(model)
+    if not set(levels) <= set(getattr(model, "quantiles_", [])):
+        raise ValueError(
+            f"The model lacks the quantiles {levels} of a series. Fit a neural regressor with "
+            f"quantiles={levels}."
+        )
+    found = model.predict_quantiles(X)
+    truth, weights = _series_truth(found[levels[0]], X, y, sample_weight)
+    predicted = np.stack([np.reshape(found[level], truth.shape) for level in levels], axis=-1)
     known = ~np.isnan(truth)
-    return truth[known], np.ones(known.sum()), predicted[known]
+    return truth[known], weights[known], predicted[known]
 
 
-def _series_truth(predicted: Any, X: pd.DataFrame, y: Any) -> Array:
-    y = make_target(read_rows(X)) if y is None else y
+def _series_truth(
+    predicted: Any, X: pd.DataFrame, y: Any, sample_weight: Any
+) -> tuple[Array, Array]:
+    """Return the true values as a matrix, and each cell's weight, which is 0 if it is missing."""
+    y = make_target(_answered(X)) if y is None else y
     if isinstance(y, pd.DataFrame) and isinstance(predicted, pd.DataFrame):
         y = y[predicted.columns]
-    return np.asarray(y, np.float64).reshape(np.shape(predicted))
+    truth = read_targets(y, X)
+    if truth.size != np.size(predicted):
+        raise ValueError(
+            f"The model predicts {np.size(predicted) // len(X)} column(s), but there are "
+            f"{truth.shape[1]} to score. Pass the y that it was fitted on."
+        )
+    return truth, read_weights(sample_weight, X)[:, None] * ~np.isnan(truth)
 
 
-def pinball_loss(model: Any, X: pd.DataFrame, y: Any = None, *, quantile: float = 0.5) -> float:
+def pinball_loss(
+    model: Any, X: pd.DataFrame, y: Any = None, *, quantile: float = 0.5, sample_weight: Any = None
+) -> float:
     """Return the pinball loss of a quantile: of the wait, the total count, or a series' values."""
     PROBABILITY.check("quantile", quantile)
-    truth, weights, predicted = _quantiles(model, X, y, [quantile])
+    truth, weights, predicted = _quantiles(model, X, y, [quantile], sample_weight)
     return float(metrics.mean_pinball_loss(truth, predicted, sample_weight=weights, alpha=quantile))
 
 
-def coverage(model: Any, X: pd.DataFrame, y: Any = None, *, level: float = 0.8) -> float:
+def coverage(
+    model: Any, X: pd.DataFrame, y: Any = None, *, level: float = 0.8, sample_weight: Any = None
+) -> float:
     """Return the share of outcomes in the central interval of this `level`, its ends included."""
     PROBABILITY.check("level", level)
     levels = [round((1 - level) / 2, 12), round((1 + level) / 2, 12)]
-    truth, weights, predicted = _quantiles(model, X, y, levels)
-    return float(
-        np.average((predicted[:, 0] <= truth) & (truth <= predicted[:, 1]), weights=weights)
-    )
+    truth, weights, predicted = _quantiles(model, X, y, levels, sample_weight)
+    # On a clock that ticks, outcomes often lie on an end, but for the rounding of floats.
+    is_inside = np.isclose(truth.clip(*predicted.T), truth, rtol=1e-9, atol=0)
+    return float(np.average(is_inside, weights=weights))
 
 
-def _count_errors(model: Any, X: pd.DataFrame, event: Any) -> Array:
+def _whole_windows(
+    model: Any, X: pd.DataFrame, event: Any, sample_weight: Any
+) -> tuple[BasePointProcess, pd.DataFrame, Array, Array]:
+    """Return the process, the rows watched to their window's end, their counts and weights."""
     rows = _answered(X)
     if rows.store.schema.target != "count":
-        raise ValueError("This measures counts. Build the table with target='count'.")
+        raise ValueError(
+            f"This measures counts, but X has target={rows.store.schema.target!r}. Build the table "
+            "with target='count'."
+        )
     counts = make_target(rows)
+    if event is not None and event not in counts.columns:
+        raise ValueError(f"Got event={event!r}. Choose from {preview(counts.columns, 20)}.")
     truth = counts.sum(axis=1, skipna=False) if event is None else counts[event]
     known = truth.notna().to_numpy()
-    predicted = unwrap(model).forecast(X[known])["total" if event is None else event]
-    return predicted.to_numpy() - truth[known].to_numpy(np.float64)
+    if not known.any():
+        raise ValueError(
+            "Every window reaches past the end of watching, so no count is known. Use earlier "
+            "cutoffs or a shorter horizon."
+        )
+    weights = read_weights(sample_weight, X)[known]
+    return *_process(model, X[known]), truth[known].to_numpy(np.float64), weights
 
 
-def count_rmse(model: Any, X: pd.DataFrame, y: Any = None, *, event: Any = None) -> float:
+def _count_errors(
+    model: Any, X: pd.DataFrame, event: Any, sample_weight: Any
+) -> tuple[Array, Array]:
+    process, X, truth, weights = _whole_windows(model, X, event, sample_weight)
+    return process.forecast(X)["total" if event is None else event].to_numpy() - truth, weights
+
+
+def count_rmse(
+    model: Any, X: pd.DataFrame, y: Any = None, *, event: Any = None, sample_weight: Any = None
+) -> float:
     """Return the RMSE of the forecast total, or of one type, over windows watched to their end."""
-    return float(np.mean(_count_errors(model, X, event) ** 2) ** 0.5)
+    errors, weights = _count_errors(model, X, event, sample_weight)
+    return float(np.average(errors**2, weights=weights) ** 0.5)
 
 
-def count_mae(model: Any, X: pd.DataFrame, y: Any = None, *, event: Any = None) -> float:
+def count_mae(
+    model: Any, X: pd.DataFrame, y: Any = None, *, event: Any = None, sample_weight: Any = None
+) -> float:
     """Return the mean absolute error of the same forecasts."""
-    return float(abs(_count_errors(model, X, event)).mean())
+    errors, weights = _count_errors(model, X, event, sample_weight)
+    return float(np.average(abs(errors), weights=weights))
 
 
-def intensity_rmse(model: Any, X: pd.DataFrame, y: Any = None, *, truth: Any) -> float:
+def intensity_rmse(
+    model: Any, X: pd.DataFrame, y: Any = None, *, truth: Any, sample_weight: Any = None
+) -> float:
     """Return the RMSE of the rates from those of the process `truth`, over all time watched."""
-    rows, model, truth = _answered(X), unwrap(model), unwrap(truth)
+    rows = _answered(X)
+    (model, own), (truth, theirs) = _process(model, X), _process(truth, X)
+    if rows.store.schema.target == "count":
+        raise ValueError("This needs one wait a row. Build the table with target='event'.")
     lengths = rows.store.clock.between(rows.cutoff, rows.until)
-    roots, weights = np.polynomial.legendre.leggauss(8)
+    roots, shares = np.polynomial.legendre.leggauss(8)
     waits = lengths[:, None] * (roots + 1) / 2
     columns = pd.Index(truth.classes_).get_indexer(model.classes_)
     if np.any(columns < 0):
         raise ValueError(f"truth has the classes {truth.classes_}, not all of {model.classes_}.")
-    errors = truth.intensity(X, waits)
-    errors[..., columns] -= model.intensity(X, waits)
-    return float(np.average((errors**2).mean(axis=2) @ weights / 2, weights=lengths) ** 0.5)
+    errors = truth.intensity(theirs, waits)
+    errors[..., columns] -= model.intensity(own, waits)
+    weights = lengths * read_weights(sample_weight, X)
+    return float(np.average((errors**2).mean(axis=2) @ shares / 2, weights=weights) ** 0.5)
 
 
 def residuals(model: Any, X: pd.DataFrame, y: Any = None, *, random_state: Seed = 0) -> Array:
@@ -208,8 +290,8 @@ def residuals(model: Any, X: pd.DataFrame, y: Any = None, *, random_state: Seed 
     censored wait is added to the next, even of another sequence, which keeps the test exact. On a
     clock that ticks, each event gets a random place in its tick.
     """
-    process, X = unwrap(model).process_and_table(X)
-    return process._rescaled_gaps(X, random_state)
+    process, X = _process(model, X)
+    return process._rescaled_gaps(X, random_state)[0]
 
 
 def residual_test(model: Any, X: pd.DataFrame, y: Any = None) -> Any:
@@ -217,27 +299,50 @@ def residual_test(model: Any, X: pd.DataFrame, y: Any = None) -> Any:
     return stats.kstest(residuals(model, X), "expon")
 
 
-def residual_distance(model: Any, X: pd.DataFrame, y: Any = None) -> float:
-    """Return that test's statistic."""
-    return float(residual_test(model, X).statistic)
+def residual_distance(
+    model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None
+) -> float:
+    """Return that test's statistic. Each residual has the weight of its event's row."""
+    weights = read_weights(sample_weight, X)
+    process, X = _process(model, X[weights > 0])
+    found, rows = process._rescaled_gaps(X, 0)
+    order = np.argsort(found)
+    weights = weights[weights > 0][rows[order]]
+    expected, reached = (
+        stats.expon.cdf(found[order]),
+        np.append(0, weights.cumsum()) / weights.sum(),
+    )
+    return float(np.max([reached[1:] - expected, expected - reached[:-1]]))
 
 
-def series_errors(model: Any, X: pd.DataFrame, y: Any = None) -> dict[str, float]:
+def series_errors(
+    model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None
+) -> dict[str, float]:
     """Return the attention-LSTM paper's measures over all known cells: `mae`, `mse`, `rmse`, `r2`.
 
     `r2` sums squares over the columns, so those of the largest scale decide it.
     """
+    store = read_rows(X).store
+    if not store.is_series:
+        raise ValueError(
+            f"This measures a series, but X has target={store.schema.target!r}. For events use "
+            "log_likelihood, accuracy, time_mae or count_mae."
+        )
     predicted = unwrap(model).predict(X)
-    truth = _series_truth(predicted, X, y)
-    errors = np.asarray(predicted) - truth
-    mse, spread = np.nanmean(errors**2), np.nanmean((truth - np.nanmean(truth, axis=0)) ** 2)
-    found = {"mae": np.nanmean(abs(errors)), "mse": mse, "rmse": mse**0.5, "r2": 1 - mse / spread}
+    truth, weights = _series_truth(predicted, X, y, sample_weight)
+    truth = np.nan_to_num(truth)
+    errors = np.reshape(np.asarray(predicted), truth.shape) - truth
+    means = (weights * truth).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
+    mae, mse, spread = (
+        np.average(each, weights=weights) for each in (abs(errors), errors**2, (truth - means) ** 2)
+    )
+    found = {"mae": mae, "mse": mse, "rmse": mse**0.5, "r2": 1 - mse / spread}
     return {name: float(value) for name, value in found.items()}
 
 
-def series_mae(model: Any, X: pd.DataFrame, y: Any = None) -> float:
+def series_mae(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return a series' mean absolute error over all known cells."""
-    return series_errors(model, X, y)["mae"]
+    return series_errors(model, X, y, sample_weight=sample_weight)["mae"]
 
 
 _GAINS = (log_likelihood, accuracy, macro_f1, top_k_accuracy, type_diversity, coverage)
@@ -253,21 +358,45 @@ _LOSSES = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Scorer:
     measure: Callable[..., float]
     sign: int
     options: dict[str, Any]
+    weight_request: bool | str | None = None
 
-    def __call__(self, estimator: Any, X: pd.DataFrame, y: Any = None) -> float:
-        return self.sign * self.measure(estimator, X, y, **self.options)
+    def __call__(
+        self, estimator: Any, X: pd.DataFrame, y: Any = None, sample_weight: Any = None
+    ) -> float:
+        options = {"sample_weight": sample_weight, **self.options}
+        return self.sign * self.measure(estimator, X, y, **options)
+
+    def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
+        """Say whether, or under which name, `sample_weight` is routed to this scorer."""
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "set_score_request needs sklearn.set_config(enable_metadata_routing=True)."
+            )
+        self.weight_request = sample_weight
+        return self
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Return what scikit-learn is to route to this scorer."""
+        request = MetadataRequest(owner=f"scorer({self.measure.__name__!r})")
+        request.score.add_request(param="sample_weight", alias=self.weight_request)
+        return request
+
+    def _accept_sample_weight(self) -> bool:
+        """Tell a search without metadata routing to pass on the weights that it is given."""
+        return True
 
 
-def scorer(measure: str | Callable[..., float], **options: Any) -> Callable[..., float]:
+def scorer(measure: str | Callable[..., float], **options: Any) -> _Scorer:
     """Return one of this module's measures, by name or itself, as a value for `scoring`.
 
     Errors are negated, since scikit-learn maximises. `options` go to the measure. `coverage` is
-    for reporting: the highest is not the best.
+    for reporting: the highest is not the best. With metadata routing, ask for weights with
+    ``scorer(...).set_score_request(sample_weight=True)``.
     """
     known = {each.__name__: each for each in (*_GAINS, *_LOSSES)}
     name = getattr(measure, "__name__", str(measure))

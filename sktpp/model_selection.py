@@ -13,7 +13,7 @@ from sklearn.model_selection import BaseCrossValidator, GroupKFold
 from sktpp.history.labels import preview
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import read_rows
+from sktpp.history.table import read_rows, read_sequences
 from sktpp.history.times import read_times
 from sktpp.parameters import COUNT, FLAG, NONE, Seed, at_least, make_rng
 
@@ -23,8 +23,30 @@ def _sequence_codes(rows: Rows) -> Array:
     return pd.factorize(rows.store.ids)[0][rows.sequence]
 
 
+def _group_codes(X: pd.DataFrame, groups: Any) -> Array:
+    """Number the groups to hold out, each of which must be whole sequences."""
+    rows, name = read_rows(X), "Column 'sequence'" if groups is None else "groups"
+    codes = pd.factorize(read_sequences(X) if groups is None else pd.Series(groups))[0]
+    group_of = np.zeros(len(rows.store.ids), codes.dtype)
+    group_of[rows.sequence] = codes
+    wrong = (codes < 0) | (group_of[rows.sequence] != codes)
+    if wrong.any():
+        raise ValueError(
+            f"{name} is missing, or varies, within the log's sequences "
+            f"{preview(rows.store.ids[np.unique(rows.sequence[wrong])])}. Give all rows of a "
+            "sequence one value, since its histories hold its earlier outcomes."
+        )
+    # Numbering by the first sequence keeps the folds the same in any order of the rows.
+    firsts = np.full(codes.max(initial=0) + 1, len(group_of))
+    np.minimum.at(firsts, codes, rows.sequence)
+    return firsts[codes]
+
+
 class SequenceKFold(BaseCrossValidator):
     """K folds of whole sequences, to measure how a model does on new cases.
+
+    To hold out several together, such as all of one customer's, put that id in the `sequence`
+    column of `X`, or pass it as `groups`.
 
     Parameters
     ----------
@@ -53,7 +75,7 @@ class SequenceKFold(BaseCrossValidator):
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
         """Yield the positions of each fold's training and test rows."""
-        codes = _sequence_codes(read_rows(X))
+        codes = _group_codes(X, groups)
         n_sequences = np.count_nonzero(np.bincount(codes))
         if n_sequences < self.n_splits:
             raise ValueError(
@@ -65,13 +87,21 @@ class SequenceKFold(BaseCrossValidator):
         yield from folds.split(codes, groups=codes)
 
 
+def _stands_before(rows: Rows, date: Any) -> Array:
+    """Return which rows are predictions made before `date`. That never depends on an outcome."""
+    if rows.store.may_tie and date in rows.store.cutoffs:  # The date is then its tick's end.
+        return np.where(rows.knows_tick, rows.cutoff < date, rows.cutoff <= date)
+    return rows.cutoff < date
+
+
 class TemporalSplit(BaseCrossValidator):
     """Train on the outcomes up to a date, and test on the predictions made from then on.
 
-    Each test set runs to the next date, and the last to the end of the table. A row that is
-    predicted before a date and answered after it is in neither set of that split. Dropping
-    such waits from several event sequences would overstate rates, so those split only at the
-    table's `cutoffs`, where no wait spans the date.
+    Each test set holds the rows up to the next date, and the last those to the end of the table.
+    `sktpp.metrics` follows their waits beyond it. A row that is predicted before a date and
+    answered after it is in neither set of that split. Dropping such waits from several event
+    sequences would overstate rates, so those split only at the table's `cutoffs`, where no wait
+    spans the date.
 
     Parameters
     ----------
@@ -104,11 +134,10 @@ class TemporalSplit(BaseCrossValidator):
         """Yield the positions of each date's training and test rows."""
         rows, dates = self._find_dates(read_rows(X))
         for position, date in enumerate(dates):
-            train = rows.until <= date
-            test = ~train & (rows.cutoff >= date)
+            is_earlier = _stands_before(rows, date)
+            train, test = is_earlier & (rows.until <= date), ~is_earlier
             if position + 1 < len(dates):
-                following = dates[position + 1]
-                test &= (rows.cutoff < following) | (rows.until <= following)
+                test &= _stands_before(rows, dates[position + 1])
             if not train.any() or not test.any():
                 raise ValueError(
                     f"Splitting at {rows.store.clock.to_times(dates)[position]} leaves no "
@@ -140,7 +169,9 @@ class TemporalSplit(BaseCrossValidator):
                 raise ValueError(f"The table has no cutoff at {preview(times[foreign])}. {fix}")
             return rows, np.unique(dates)
         grid = rows.store.cutoffs
-        grid = grid[(grid >= rows.until.min()) & (grid < rows.until.max())]
+        informs = (rows.until > rows.cutoff) | (rows.outcome >= 0)
+        first = rows.until[informs].min(initial=rows.until.max())
+        grid = grid[(grid >= first) & (grid < rows.until.max())]
         grid = grid[grid <= rows.cutoff.max()]
         if len(grid) >= (self.n_splits or 1):
             return rows, grid[-(self.n_splits or len(grid)) :]

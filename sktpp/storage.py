@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any, SupportsIndex
 
-FORMAT = 1
+FORMAT = 2
 """Raise it when what is pickled changes, and migrate the older state in `__setstate__`.
 
-Format 0 has no stamp, and the same content as format 1.
+Format 0 has no stamp, and the same content as format 1. Format 2 adds what tables and models know
+of their clock, and what a model remembers of how its table was built.
 """
 
 
@@ -23,6 +24,13 @@ def reopen(version: int, cls: type[Any]) -> Any:
             f"installed reads formats up to {FORMAT}. Upgrade sktpp to open it."
         )
     return object.__new__(cls)
+
+
+class Cached:
+    """A dataclass that is pickled, and so hashed, without what it has cached."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # type: ignore[attr-defined]
 
 
 class Versioned:

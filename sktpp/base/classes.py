@@ -114,20 +114,32 @@ class Vocabulary:
         last = take_or(rows.store.types, rows.latest, -1)
         return take_or(self.type_codes(rows.store), last, len(self.types)).astype(np.intp)
 
+    def _class_codes(self, store: Store) -> Array:
+        """Map a store's vocabulary to positions in `classes`, or to `UNSEEN`."""
+        if self.class_of_type is None:
+            raise ValueError(
+                "The model's classes do not follow from the event types, so the outcomes in X "
+                "cannot be scored alone. Pass y."
+            )
+        return np.append(self.class_of_type, UNSEEN)[self.type_codes(store)]
+
+    def class_names(self, store: Store) -> Array:
+        """Map a store's vocabulary to classes. A type without one keeps its own name."""
+        codes, own = self._class_codes(store), np.asarray(store.vocabulary)
+        names = np.where(
+            codes < 0, own.astype(object), self.classes.to_numpy(object)[codes.clip(0)]
+        )
+        return np.asarray(pd.Index(names, tupleize_cols=False).infer_objects())
+
     def encode(self, rows: Rows, y: pd.Series | None) -> Array:
         """Return each row's class, warning once about classes that training did not have."""
         if y is not None:
             codes, labels = pd.factorize(y)
             labels = _plain(labels)
             lookup = self.classes.get_indexer(labels)
-        elif self.class_of_type is None:
-            raise ValueError(
-                "The model's classes do not follow from the event types, so the outcomes in X "
-                "cannot be scored alone. Pass y."
-            )
         else:
             codes, labels = take_or(rows.store.types, rows.outcome, -1), rows.store.vocabulary
-            lookup = np.append(self.class_of_type, UNSEEN)[self.type_codes(rows.store)]
+            lookup = self._class_codes(rows.store)
         lookup = np.where(take_or(self.counts, lookup, 0) > 0, lookup, UNSEEN).astype(np.int32)
         classes = take_or(lookup, codes, NO_EVENT)
         if np.any(classes == UNSEEN):

@@ -10,7 +10,14 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from sktpp.history.columns import NUMERIC, read_values
-from sktpp.history.labels import as_text, check_spellings, is_missing, match_labels, preview
+from sktpp.history.labels import (
+    as_text,
+    check_spellings,
+    is_missing,
+    match_labels,
+    preview,
+    single_labels,
+)
 from sktpp.history.runs import Array, take_or
 from sktpp.history.table import COLUMN_TRANSFORMER, covariate_names
 from sktpp.limits import MAX_CATEGORIES, check_size
@@ -48,7 +55,8 @@ class _Category:
         return [f"{self.name}={level}" for level in self.levels] + missing
 
     def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
-        codes, found = pd.factorize(X[self.name])
+        with single_labels(X[self.name]):
+            codes, found = pd.factorize(X[self.name])
         found = pd.Index(np.asarray(found, object))
         is_blank = take_or(is_missing(found), codes, True)
         codes = take_or(match_labels(found, pd.Index(self.levels), self.name), codes, -1)
@@ -68,7 +76,8 @@ def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
             f"The covariate {name!r} holds times, such as {preview(column.dropna(), 1)}. Turn it "
             "into a number, such as its distance from X['cutoff'] in days, or drop it."
         )
-    levels = pd.factorize(column.drop_duplicates().astype(object), sort=True)[1]
+    with single_labels(column):
+        levels = pd.factorize(column.drop_duplicates().astype(object), sort=True)[1]
     blank = is_missing(levels)
     levels, text = levels[~blank], as_text(levels[~blank])
     is_declared, has_comma = isinstance(column.dtype, pd.CategoricalDtype), text.str.contains(",")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -13,12 +13,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp.base.covariates import CovariateEncoder
+from sktpp.base.ticks import Ticks
 from sktpp.history.clock import Clock
 from sktpp.history.labels import preview
 from sktpp.history.rows import UNKNOWN, Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import covariate_names, read_rows
-from sktpp.history.targets import as_waits
+from sktpp.history.table import check_horizon, covariate_names, in_order_of, read_rows
+from sktpp.history.targets import as_waits, distinct_waits
 from sktpp.parameters import Rule
 from sktpp.storage import Versioned
 
@@ -26,18 +27,24 @@ Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
 def atomic_fit(fit: Fit) -> Fit:
-    """Check the parameters first, and leave the estimator unfitted if `fit` does not finish."""
+    """Check the parameters first, and leave nothing half done if `fit` does not finish.
+
+    The estimator is then unfitted or, with `warm_start`, as it was. So a warm start must replace
+    fitted attributes, never change them in place.
+    """
 
     @wraps(fit)
     def guarded(self: TableEstimator, *args: Any, **kwargs: Any) -> Any:
         if not getattr(self, "warm_start", False):
             self._forget()
+        before = dict(vars(self))
         try:
             for name, rule in self._rules.items():
                 rule.check(name, getattr(self, name))
             return fit(self, *args, **kwargs)
         except BaseException:
-            self._forget()
+            vars(self).clear()
+            vars(self).update(before)
             raise
 
     return cast(Fit, guarded)
@@ -69,31 +76,51 @@ class Table:
     Attributes
     ----------
     rows : Rows
-        On a clock whose unit is the one that the model was fitted in.
+        On a clock whose unit and time zone are those that the model was fitted in.
     covariates : ndarray of shape (n_rows, n_covariates)
     factor : float
         Length of the table's own unit in the model's.
     own_clock : Clock
         The table's clock as the user passed it.
+    lag : ndarray of shape (n_rows,)
+        How far the user's cutoff lies past the row's, which a point process puts on a timestamp.
+    ticks : Ticks
+        How a point process reads the times.
     """
 
     rows: Rows
     covariates: Array
     factor: float
     own_clock: Clock
-
-    @property
-    def own_rows(self) -> Rows:
-        """The rows in the table's own unit."""
-        return replace(self.rows, store=replace(self.rows.store, clock=self.own_clock))
+    lag: Array
+    ticks: Ticks = field(default_factory=Ticks)
 
     def __getitem__(self, which: Any) -> Table:
-        return replace(self, rows=self.rows[which], covariates=self.covariates[which])
+        return self._with(self.rows[which], which)
 
-    def as_waits(self) -> tuple[Table, Array | slice]:
-        """Return the table with one wait a row, and the position of the row that each is of."""
-        rows, owners = as_waits(self.rows)
-        return replace(self, rows=rows, covariates=self.covariates[owners]), owners
+    def _with(self, rows: Rows, owners: Any) -> Table:
+        return replace(self, rows=rows, covariates=self.covariates[owners], lag=self.lag[owners])
+
+    def as_waits(self, is_distinct: bool) -> tuple[Table, Array | slice]:
+        """Return the table with one wait a row, and the position of the row that each is of.
+
+        If `is_distinct`, a moment that several windows cover is in one wait only.
+        """
+        rows, owners = distinct_waits(self.rows) if is_distinct else as_waits(self.rows)
+        return self._with(rows, owners), owners
+
+    def reach(self, horizon: Array) -> Array:
+        """Return the wait until the last timestamp within `horizon`, which has a row per row."""
+        return self.ticks.floor((self.lag + horizon.T).T)
+
+    def times_after(self, rows: Array | slice, waits: Array, is_stamp: bool) -> pd.Index:
+        """Return the times `waits` after some rows' cutoffs, on the user's clock.
+
+        If `is_stamp`, the waits are whole steps, and the times are exactly on them.
+        """
+        step = self.ticks.step if is_stamp else 0.0
+        times = self.rows.store.clock.after(self.rows.cutoff[rows], waits, step)
+        return times if self.own_clock.zone is None else times.tz_convert(self.own_clock.zone)
 
     def sorted(self) -> tuple[Table, Array]:
         """Return the rows by sequence and time, and the position that each had."""
@@ -109,12 +136,20 @@ class TableModel(TableEstimator):
     _uses_values: ClassVar[bool] = False
 
     unit_: pd.Timedelta | None
+    _zone_: tuple[Any, bool] | None = None
+    """The training table's time zone, and whether its ticks followed the wall clock."""
+
+    @property
+    def _reads_calendar(self) -> bool:
+        """Whether the fitted model's answers depend on the wall clock."""
+        return False
 
     def _learn_table(self, X: pd.DataFrame, sample_weight: Any) -> tuple[Table, Array, Any]:
         """Learn the table's form. Return the rows that count, their weights, and their index."""
         rows = self._read_rows(X)
         require_outcomes(rows, "fit")
-        weights = read_weights(sample_weight, len(rows))
+        check_horizon(X, rows)
+        weights = read_weights(sample_weight, X)
         weights = weights * ~rows.ignored if rows.ignored.any() else weights
         if not weights.max():
             raise ValueError("Every row of X has zero weight, so there is nothing to fit on.")
@@ -132,6 +167,7 @@ class TableModel(TableEstimator):
             )
         self._note_columns(X)
         self.unit_ = rows.store.clock.unit
+        self._zone_ = rows.store.clock.zone, rows.store.clock.follows_wall
         self.value_names_ = rows.store.schema.values
         self.covariates_ = CovariateEncoder({name: X[name].iloc[used] for name in names})
 
@@ -141,15 +177,32 @@ class TableModel(TableEstimator):
         return self._to_table(X, self._read_rows(X))
 
     def _to_table(self, X: pd.DataFrame, rows: Rows) -> Table:
-        store, factor = rows.store, 1.0
+        own_clock, factor = rows.store.clock, 1.0
+        clock = self._in_training_zone(own_clock)
         is_from_parameters = not hasattr(self, "n_features_in_")
-        if store.clock.unit != self.unit_ and not (is_from_parameters and self.unit_ is None):
-            factor = 1 / store.clock.factor_from(self.unit_)
-            store = replace(store, clock=replace(store.clock, unit=self.unit_))
+        if clock.unit != self.unit_ and not (is_from_parameters and self.unit_ is None):
+            factor = 1 / clock.factor_from(self.unit_)
+            clock = replace(clock, unit=self.unit_)
+        rows = rows.on(clock)
         if self._uses_values and not is_from_parameters:
-            store = store.with_values(self.value_names_)
-        covariates = self.covariates_.transform(X)
-        return Table(replace(rows, store=store), covariates, factor, rows.store.clock)
+            rows = replace(rows, store=rows.store.with_values(self.value_names_))
+        lag = np.broadcast_to(0.0, len(rows))
+        return Table(rows, self.covariates_.transform(X), factor, own_clock, lag)
+
+    def _in_training_zone(self, clock: Clock) -> Clock:
+        if self._zone_ is None or not clock.is_dated:
+            return clock
+        zone, follows_wall = self._zone_
+        if zone is not None and clock.zone is not None:
+            return clock.in_zone(zone, follows_wall or (clock.follows_wall and bool(clock.step)))
+        if (zone is None) != (clock.zone is None) and self._reads_calendar:
+            fix = "tz_convert(<the zone of training>).dt.tz_localize(None)"
+            fix = fix if zone is None else "tz_localize(<their zone>)"
+            raise ValueError(
+                f"The model reads the hour and the day, and was fitted on times with the zone "
+                f"{zone}, but those in X have the zone {clock.zone}. Convert them with .dt.{fix}."
+            )
+        return clock
 
     def _read_rows(self, X: pd.DataFrame) -> Rows:
         rows = read_rows(X)
@@ -186,17 +239,42 @@ def require_outcomes(rows: Rows, action: str) -> None:
         )
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> Array:
+def read_weights(sample_weight: Any, X: pd.DataFrame) -> Array:
     """Return one finite, non-negative weight per row."""
+    n_rows = len(X)
     if sample_weight is None:
         return np.ones(n_rows)
-    weights = np.asarray(sample_weight, np.float64)
+    weights = np.asarray(in_order_of(X, sample_weight), np.float64)
     if weights.shape != (n_rows,) or not np.all(np.isfinite(weights) & (weights >= 0)):
         raise ValueError(
             f"sample_weight must hold one finite number of at least 0 for each of the {n_rows} "
             f"rows, but has shape {weights.shape} and minimum {weights.min(initial=np.inf)}."
         )
     return weights
+
+
+def has_other_order(X: pd.DataFrame, y: Any) -> bool:
+    """Return whether `y` has the labels of `X`'s rows, but in another order."""
+    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else X.index
+    return not index.equals(X.index) and index.is_unique and bool(X.index.isin(index).all())
+
+
+def check_order(X: pd.DataFrame, y: Any, given: Array, outcomes: Array) -> None:
+    """Refuse a `y` whose rows are in another order than those of `X`.
+
+    `given` is one column of `y` as numbers. `outcomes` has a column for each of the table's own
+    that it may be. If it is none of them, only the indexes can tell.
+    """
+    alike = outcomes[:, np.isclose(np.nansum(outcomes, axis=0), np.nansum(given))].T
+    if any(np.array_equal(given, each, equal_nan=True) for each in alike):
+        return
+    ordered = np.sort(given) if len(alike) else given
+    is_shuffled = any(np.array_equal(ordered, np.sort(each), equal_nan=True) for each in alike)
+    if is_shuffled or has_other_order(X, y):
+        raise ValueError(
+            "The rows of y are in another order than those of X, as after sorting or shuffling "
+            "only one of them. Pass y.loc[X.index], before any reset_index."
+        )
 
 
 def check_length(y: Any, n_rows: int) -> None:

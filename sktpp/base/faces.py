@@ -11,26 +11,18 @@ from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.estimator import TableEstimator, atomic_fit, read_weights
-from sktpp.base.outcomes import as_series, check_waits
+from sktpp.base.estimator import TableEstimator, atomic_fit, read_weights, require_outcomes
+from sktpp.base.outcomes import check_waits, next_classes
 from sktpp.base.point_process import BasePointProcess
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows
-from sktpp.history.targets import make_target
+from sktpp.history.targets import scored_durations
 from sktpp.parameters import NONE, PROBABILITY, Rule
 
 _PROCESS = Rule(
     lambda value: isinstance(value, BasePointProcess),
     "a point process such as HawkesExpEstimator(), with any transformers outside this wrapper",
 )
-
-
-def _uncensored(X: pd.DataFrame, y: Any, sample_weight: Any) -> tuple[pd.DataFrame, Array, Array]:
-    y = as_series(y, len(read_rows(X)))
-    known = y.notna().to_numpy()
-    if not known.any():
-        raise ValueError("Every row is censored, so there is no outcome to score. Pass more rows.")
-    return X[known], np.asarray(y[known]), read_weights(sample_weight, len(y))[known]
 
 
 def share_correct(y: Array, predicted: Array, weights: Array | None = None) -> float:
@@ -53,9 +45,12 @@ class NextEventMixin(_OptionalTarget, ClassifierMixin):
 
     def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy on the rows that end in an event; by default, against their types."""
-        y = make_target(read_rows(X), "event") if y is None else y
-        X, y, weights = _uncensored(X, y, sample_weight)
-        return share_correct(y, self.predict(X), weights)
+        check_is_fitted(self)
+        require_outcomes(read_rows(X), "score")
+        process: Any = getattr(self, "estimator_", self)
+        rows, classes = next_classes(X, y, process.vocabulary_)
+        weights = read_weights(sample_weight, X)[rows]
+        return share_correct(classes, self.predict(X.iloc[rows]), weights)
 
 
 class Face(MetaEstimatorMixin, TableEstimator):
@@ -157,5 +152,17 @@ class WaitingTimeRegressor(_OptionalTarget, RegressorMixin, Face):
 
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """Return R² on the rows that end in an event."""
-        X, y, weights = _uncensored(X, y, sample_weight)
-        return float(r2_score(y, self.predict(X), sample_weight=weights))
+        check_is_fitted(self)
+        rows = read_rows(X)
+        require_outcomes(rows, "score")
+        if (rows.store.schema.target == "remaining") != (self.target_ == "remaining"):
+            raise ValueError(
+                f"X has target={rows.store.schema.target!r}, but the model was fitted with "
+                f"target={self.target_!r}. Build both tables with the same target."
+            )
+        if y is not None:
+            check_waits(y, rows)
+        kept, lengths, is_seen = scored_durations(rows)
+        seen = kept[is_seen]
+        weights = read_weights(sample_weight, X)[seen]
+        return float(r2_score(lengths[is_seen], self.predict(X.iloc[seen]), sample_weight=weights))

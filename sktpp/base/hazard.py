@@ -28,7 +28,7 @@ class Hazard(ABC):
     per_row: ClassVar[tuple[str, ...]]
     """The attributes whose first axis runs over rows."""
     is_closed_form: ClassVar[bool] = False
-    """Whether a torch hazard overrides `moments` and `draw` with closed forms."""
+    """Whether a torch hazard has closed forms for `moments`, `still_to_come` and `draw`."""
     min_rate = 0.0
     """The least rate at which an event is scored."""
 
@@ -76,6 +76,17 @@ class Hazard(ABC):
         `scale` is a typical gap. With ``n_classes=0`` the chances are not wanted.
         """
         return quadrature.moments(self, elapsed, scale, n_classes)
+
+    def still_to_come(self, begin: Tensor, waits: Tensor, scale: float) -> Tensor:
+        """Return the chance of silence for `waits` after `begin`, given that an event comes."""
+        return quadrature.still_to_come(self, begin, waits, scale)
+
+    def mean_in_ticks(self, begin: Tensor, rest: Tensor, step: float, scale: float) -> Tensor:
+        """Return the mean wait after `begin` that a clock shows, given an event.
+
+        The clock shows 0 for the time `rest`, and then goes on in steps.
+        """
+        return quadrature.mean_in_ticks(self, begin, rest, step, scale)
 
     def draw(
         self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float

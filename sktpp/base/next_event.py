@@ -5,20 +5,24 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from sktpp.base import quadrature
 from sktpp.base.classes import NO_EVENT, UNSEEN, Vocabulary
+from sktpp.base.endings import Endings
 from sktpp.base.estimator import Table, TableModel, atomic_fit, read_weights, require_outcomes
 from sktpp.base.hazard import Hazard
 from sktpp.base.outcomes import read_labels
-from sktpp.base.ticks import Spans
+from sktpp.base.resolution import Resolution
+from sktpp.base.suitability import check_event_column, check_finishes, check_histories
+from sktpp.base.ticks import Positions, Spans, Ticks, poisson_room, watched_stretches
+from sktpp.history.grid import sample_positions
+from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import read_rows
-from sktpp.history.targets import count_events
+from sktpp.history.table import check_horizon, read_rows
 from sktpp.limits import allocate, check_size
 from sktpp.parameters import NONE, PROBABILITY, Seed, make_rng
 
@@ -41,10 +45,21 @@ class NextEventProcess(TableModel, ABC):
         The unit that it was fitted in; None on a numeric clock.
     mean_gap_ : float
         Time watched per event in training.
+    resolution_ : float
+        The step in which the training clock ticks; 0 if it is continuous.
     """
 
     _predicts_series = False
+    _learns_gaps: ClassVar[bool] = False
+    """Whether the model describes the gaps that its training clock shows, as a `GapProcess`."""
+
     vocabulary_: Vocabulary
+    endings_: Endings | None = None
+    # These serve models from parameters, and those stored in formats 0 and 1.
+    resolution_ = 0.0
+    _tick_offset_: float | None = None
+    _event_column_: tuple[Any] | None = None
+    _knows_openings_ = True
 
     @abstractmethod
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
@@ -73,21 +88,31 @@ class NextEventProcess(TableModel, ABC):
             Weight of each row's log-likelihood.
         """
         table, weights, used = self._learn_table(X, sample_weight)
-        labels = None if y is None else read_labels(y, read_rows(X))
+        labels = None if y is None else read_labels(y, X)
         labels = labels if labels is None or isinstance(used, slice) else labels.iloc[used]
-        table, owners = table.as_waits()
+        is_first = not hasattr(self, "vocabulary_")
+        if is_first:
+            resolution = Resolution.learn(table.rows)
+            self.resolution_, self._tick_offset_ = resolution.step, resolution.offset
+            self._event_column_, self._knows_openings_ = (table.rows.store.schema.event,), False
+        else:
+            self._check_event_column(table.rows)
+            resolution = self._resolution_for(table.rows)
+        table, owners = _round(table, resolution).as_waits(is_distinct=True)
         rows, weights = table.rows, weights[owners]
         vocabulary, classes = Vocabulary.learn(rows, labels, weights)
-        watched = float(
-            np.einsum("r,r", weights, rows.store.clock.between(rows.cutoff, rows.until))
-        )
-        if watched == 0:
+        watched = _time_watched(rows, weights)
+        if watched <= 0:
             raise ValueError(
                 f"No time passes in the training rows: column {rows.store.schema.time!r} never "
                 "changes within a sequence. Use a finer time column, or pass start and end."
             )
-        if not hasattr(self, "vocabulary_"):
+        ticks = Ticks(resolution.step, resolution.step, watched / vocabulary.counts.sum())
+        if ticks.is_coarse:
+            watched = _time_watched(watched_stretches(rows, ticks), weights)
+        if is_first:
             self.mean_gap_ = watched / vocabulary.counts.sum()
+            self._learn_ticks(rows)
         elif vocabulary.classes.isin(self.classes_).all():
             counts = self.vocabulary_.counts.copy()
             counts[self.vocabulary_.classes.get_indexer(vocabulary.classes)] = vocabulary.counts
@@ -101,10 +126,64 @@ class NextEventProcess(TableModel, ABC):
             )
         self._set_vocabulary(vocabulary)
         self._watched_ = watched
-        order = rows.order()
+        self._knows_openings_ = self._knows_openings_ or self._sees_openings(rows)
+        table, order = replace(table, ticks=self._ticks(resolution.step)), rows.order()
         self._fit(table[order], classes[order], weights[order])
         self._learn_outcomes(table, classes, weights)
         return self
+
+    def _learn_ticks(self, rows: Rows) -> None:
+        """Learn what `_ticks` and `_room` need."""
+
+    def _ticks(self, step: float) -> Ticks:
+        """Return how the model reads a clock with this step."""
+        return Ticks(step, step, self.mean_gap_)
+
+    def _room(self, hazard: Hazard, n_tied: Array, ticks: Ticks) -> Array:
+        """Return how much of a tick is left after the last of `n_tied` records in it."""
+        whole = np.full((len(n_tied), 1), ticks.width)
+        rates = hazard.integral(np.zeros(whole.shape), whole)[:, 0] / ticks.width
+        return poisson_room(rates, n_tied, ticks.width)
+
+    def _sees_openings(self, rows: Rows) -> bool:
+        """Return whether training on these rows tells the model how a sequence begins."""
+        store = rows.store
+        sequences = np.flatnonzero(np.diff(store.offsets))
+        heads = store.offsets[sequences]
+        if len(heads) < len(store.ids) or np.any(store.starts[sequences] < store.times[heads]):
+            return True
+        if np.any(rows.stop == rows.first):
+            return True
+        # A rate in continuous time holds from the outset, unless sequences open in their own way.
+        vocabulary = self.vocabulary_
+        has_opening_type = len(vocabulary.types) > np.count_nonzero(vocabulary.counts)
+        return not (self._learns_gaps or has_opening_type)
+
+    def _check_event_column(self, rows: Rows) -> None:
+        if self._event_column_ is not None:
+            check_event_column(rows.store, self._event_column_[0], self.vocabulary_.types)
+
+    def _resolution_for(self, rows: Rows) -> Resolution:
+        own = Resolution(self.resolution_, self._tick_offset_)
+        return own.for_table(rows.store, self.mean_gap_, self._learns_gaps)
+
+    def _read_table(self, X: pd.DataFrame, resolution: Any = None) -> Table:
+        """Check that `X` suits the model, and put it on the model's clock or on this one."""
+        table = super()._read_table(X)
+        rows, store = table.rows, table.rows.store
+        self._check_event_column(rows)
+        check_finishes(rows, X.index, self.vocabulary_, self.endings_)
+        if not self._knows_openings_:
+            check_histories(rows, X.index)
+        if resolution is None:
+            chosen = self._resolution_for(rows)
+        else:
+            step = table.own_clock.to_waits(resolution, "resolution").item() * table.factor
+            times = store.times[sample_positions(len(store.times))]
+            chosen = Resolution.through(times, store.clock, step)
+        ticks = self._ticks(chosen.step)
+        ticks = replace(ticks, width=0.0) if resolution is not None and not chosen.step else ticks
+        return replace(_round(table, chosen), ticks=ticks)
 
     def _set_vocabulary(self, vocabulary: Vocabulary) -> None:
         self.vocabulary_ = vocabulary
@@ -130,31 +209,38 @@ class NextEventProcess(TableModel, ABC):
     def predict_time(self, X: pd.DataFrame, quantile: float | None = None) -> pd.Series:
         """Return the time of each row's next event, on the user's clock and under `X`'s index.
 
-        This is the mean, or else a quantile, given that an event happens. Where none can, it is
-        infinite or NaT.
+        This is the mean of its timestamp, or else a quantile, given that an event happens. Where
+        none can, it is infinite or NaT.
         """
         table = self._read_table(X)
-        times = table.own_clock.after(table.rows.cutoff, self._waits(table, quantile))
+        times = table.times_after(slice(None), self._waits(table, quantile), quantile is not None)
         return pd.Series(times.array, index=X.index, name=table.rows.store.schema.time)
 
     def survival(self, X: pd.DataFrame, waits: Any) -> Array:
         """Return the chance of silence for `waits` after the cutoff, as ``(rows, waits)``.
 
-        Here and in `intensity`, a two-dimensional `waits` gives each row its own.
+        A wait includes the tick at its end. Here and in `intensity`, a two-dimensional `waits`
+        gives each row its own.
         """
         table, waits = self._read_waits(X, waits)
-        result = allocate("survival", *waits.shape)
-        for positions, hazard, elapsed in self._chunks(table, waits.shape[1]):
-            start, width = np.broadcast_arrays(elapsed[:, None], waits[positions])
+        return self._survival(table, waits)
+
+    def _survival(self, table: Table, waits: Array) -> Array:
+        result, waits = allocate("survival", *waits.shape), table.reach(waits)
+        for positions, hazard, at in self._chunks(table, waits.shape[1]):
+            start, width = np.broadcast_arrays(at.begin[:, None], at.through(waits[positions]))
             result[positions] = np.exp(-hazard.integral(start, width))
         return result
 
     def intensity(self, X: pd.DataFrame, waits: Any) -> Array:
-        """Return each class's rate `waits` after the cutoff, as ``(rows, waits, classes)``."""
+        """Return each class's rate `waits` after the cutoff, as ``(rows, waits, classes)``.
+
+        On a clock that ticks, waits count from where the row stands in its tick.
+        """
         table, waits = self._read_waits(X, waits)
         result = allocate("intensity", *waits.shape, len(self.classes_))
-        for positions, hazard, elapsed in self._chunks(table, waits.shape[1]):
-            result[positions] = hazard.rates(elapsed[:, None] + waits[positions]) * table.factor
+        for positions, hazard, at in self._chunks(table, waits.shape[1]):
+            result[positions] = hazard.rates(at.begin[:, None] + waits[positions]) * table.factor
         return result
 
     def score_samples(self, X: pd.DataFrame, y: Any = None, *, resolution: Any = None) -> Array:
@@ -167,75 +253,91 @@ class NextEventProcess(TableModel, ABC):
         y : array-like of shape (n_rows,), optional
             As in `fit`.
         resolution : number or duration, optional
-            Score each gap as ``log(P(gap in its tick, type) / resolution)``, or by its density
-            if 0. The default is the model's `resolution_`, and 0 for a model that has none.
-            Give all models the same one to compare them on a coarse clock.
+            Score each event as ``log(P(its tick, type) / resolution)`` on a clock of this step,
+            or by its density if 0. The default is the model's `resolution_`.
         """
-        return self._score_rows(X, y, resolution, is_typed=True)
-
-    def _score_rows(self, X: pd.DataFrame, y: Any, resolution: Any, is_typed: bool) -> Array:
-        table, owners, spans = self._read_spans(X, y, resolution, is_typed)
-        scores = np.log(table.factor) * spans.has_event
-        for positions, hazard, _ in self._chunks(table, 1 + spans.n_pieces):
-            scores[positions] += hazard.log_likelihood(spans[positions])
-        return scores if isinstance(owners, slice) else np.bincount(owners, scores)
-
-    def _rescaled_gaps(self, X: pd.DataFrame, random_state: Seed) -> Array:
-        table, _, spans = self._read_spans(X, None, None, is_typed=False)
-        starts, widths = (
-            np.column_stack([spans.begin, spans.low]),
-            np.column_stack([spans.silence, spans.width]),
-        )
-        parts = np.empty(starts.shape)
-        for positions, hazard, _ in self._chunks(table, 2):
-            parts[positions] = hazard.integral(starts[positions], widths[positions])
-        rows = table.rows
-        order = np.lexsort((rows.cutoff, rows.stop, rows.sequence))
-        (silence, tick), has_event = parts[order].T, spans.has_event[order]
-        within = -np.log1p(make_rng(random_state).random(len(tick)) * np.expm1(-tick))
-        events_before = np.cumsum(has_event) - has_event
-        return np.bincount(events_before, silence + within * has_event)[: has_event.sum()]
-
-    def _read_spans(
-        self, X: pd.DataFrame, y: Any, resolution: Any, is_typed: bool
-    ) -> tuple[Table, Array | slice, Spans]:
-        """Return the table as single waits, the row that each is of, and what each observed."""
-        table = self._read_table(X)
-        require_outcomes(table.rows, "score")
-        own, (table, owners) = table.own_rows, table.as_waits()
-        if is_typed:
-            classes = self.vocabulary_.encode(table.rows, read_labels(y, own))
-        else:
-            classes = np.where(table.rows.outcome < 0, NO_EVENT, UNSEEN)
-        step = getattr(self, "resolution_", 0.0)
-        if resolution is not None:
-            step = table.own_clock.to_waits(resolution, "resolution").item() * table.factor
-        return table, owners, Spans.of(table.rows, classes, step, self.mean_gap_)
+        scores, _, owners = self._score_waits(X, y, resolution, is_typed=True, is_distinct=False)
+        return scores if isinstance(owners, slice) else np.bincount(owners, scores, len(X))
 
     def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
-        """Return the log-likelihood per event, censored rows included in the sum."""
-        scores = self.score_samples(X, y)
-        weights = read_weights(sample_weight, len(scores))
-        n_events = weights @ count_events(read_rows(X))
-        return float(weights @ scores / (n_events or 1))
+        """Return the log-likelihood per event, censored rows included in the sum.
+
+        An event counts once, however many windows of a count table hold it.
+        """
+        return self._score(X, y, sample_weight, None, is_typed=True)
+
+    def _score(
+        self, X: pd.DataFrame, y: Any, sample_weight: Any, resolution: Any, is_typed: bool
+    ) -> float:
+        scores, has_event, owners = self._score_waits(X, y, resolution, is_typed, is_distinct=True)
+        weights = read_weights(sample_weight, X)[owners]
+        return float(weights @ scores / (weights @ has_event or 1))
+
+    def _score_waits(
+        self, X: pd.DataFrame, y: Any, resolution: Any, is_typed: bool, is_distinct: bool
+    ) -> tuple[Array, Array, Array | slice]:
+        """Return each wait's log-likelihood, whether it ends in an event, and its row."""
+        table, owners = self._read_outcomes(X, resolution).as_waits(is_distinct)
+        has_event = table.rows.outcome >= 0
+        if is_typed:
+            classes = self.vocabulary_.encode(table.rows, read_labels(y, X))
+        else:
+            classes = np.where(has_event, UNSEEN, NO_EVENT)
+        scores = np.log(table.factor) * has_event
+        for positions, hazard, spans in self._spans(table, classes):
+            scores[positions] += hazard.log_likelihood(spans)
+        return scores, has_event, owners
+
+    def _rescaled_gaps(self, X: pd.DataFrame, random_state: Seed) -> tuple[Array, Array]:
+        """Return each event's residual, by sequence and time, and the position of its row."""
+        table, owners = self._read_outcomes(X, None).as_waits(is_distinct=True)
+        rows, parts = table.rows, np.empty((len(table.rows), 2))
+        classes = np.where(rows.outcome >= 0, UNSEEN, NO_EVENT)
+        for positions, hazard, spans in self._spans(table, classes):
+            starts = np.column_stack([spans.begin, spans.low])
+            widths = np.column_stack([spans.silence, spans.width])
+            parts[positions] = hazard.integral(starts, widths)
+        order = np.lexsort((rows.knows_tick, rows.cutoff, rows.stop, rows.sequence))
+        (silence, tick), has_event = parts[order].T, rows.outcome[order] >= 0
+        within = -np.log1p(make_rng(random_state).random(len(tick)) * np.expm1(-tick))
+        events_before = np.cumsum(has_event) - has_event
+        gaps = np.bincount(events_before, silence + within * has_event)[: has_event.sum()]
+        return gaps, np.arange(len(X))[owners][order][has_event]
+
+    def _read_outcomes(self, X: pd.DataFrame, resolution: Any) -> Table:
+        table, rows = self._read_table(X, resolution), read_rows(X)
+        require_outcomes(rows, "score")
+        check_horizon(X, rows)
+        return table
+
+    def _spans(self, table: Table, classes: Array) -> Iterator[tuple[Array, Hazard, Spans]]:
+        """Yield the positions of some rows of single waits, their hazard, and what they saw."""
+        waits = table.rows.store.clock.between(table.rows.cutoff, table.rows.until)
+        for positions, hazard, at in self._chunks(table, 5 if table.ticks.is_coarse else 2):
+            yield positions, hazard, at.spans(waits[positions], classes[positions])
 
     def _predict_wait(self, X: pd.DataFrame, quantile: float | None) -> Array:
         """Return the mean or a quantile of the wait after the cutoff, in the table's unit."""
-        return self._waits(self._read_table(X), quantile)
+        table = self._read_table(X)
+        return (self._waits(table, quantile) - table.lag) / table.factor
 
     def _waits(self, table: Table, quantile: float | None) -> Array:
+        """Return the same from the rows' own cutoffs, in the model's unit."""
         (NONE | PROBABILITY).check("quantile", quantile)
-        waits = np.empty(len(table.rows))
-        for positions, hazard, elapsed in self._chunks(table):
-            if quantile is None:
-                waits[positions] = hazard.moments(elapsed, self.mean_gap_, 0)[0]
+        waits, ticks, scale = np.empty(len(table.rows)), table.ticks, self.mean_gap_
+        for positions, hazard, at in self._chunks(table):
+            if quantile is not None:
+                waits[positions] = at.stamp(quadrature.quantiles(hazard, at.begin, scale, quantile))
+            elif ticks.is_coarse:
+                waits[positions] = hazard.mean_in_ticks(at.begin, at.rest, ticks.step, scale)
             else:
-                waits[positions] = quadrature.quantiles(hazard, elapsed, self.mean_gap_, quantile)
-        return waits / table.factor
+                means = hazard.moments(at.begin, scale, 0)[0] - at.rest + ticks.step / 2
+                waits[positions] = np.maximum(means, 0)
+        return waits
 
     def _chances(self, table: Table) -> Iterator[tuple[Array, Array]]:
-        for positions, hazard, elapsed in self._chunks(table):
-            chances = hazard.moments(elapsed, self.mean_gap_, len(self.classes_))[1]
+        for positions, hazard, at in self._chunks(table):
+            chances = hazard.moments(at.begin, self.mean_gap_, len(self.classes_))[1]
             chances[~chances.any(axis=1)] = self.vocabulary_.counts
             yield positions, chances / chances.sum(axis=1, keepdims=True)
 
@@ -249,17 +351,33 @@ class NextEventProcess(TableModel, ABC):
         waits = np.minimum(waits, quadrature.FOREVER * self.mean_gap_)
         return table, np.broadcast_to(waits, (len(X), waits.shape[1]))
 
-    def _chunks(self, table: Table, n_times: int = 8) -> Iterator[tuple[Array, Hazard, Array]]:
-        """Yield row positions, their hazard, and their time since the last record."""
-        rows = table.rows
+    def _chunks(self, table: Table, n_times: int = 8) -> Iterator[tuple[Array, Hazard, Positions]]:
+        """Yield the positions of some rows in the table, their hazard, and where they stand."""
+        rows, ticks = table.rows, table.ticks
         if not len(rows):
             return
         check_size("One row's rates", (n_times, len(self.classes_)), "Ask for fewer waits.")
         table, places = table.sorted()
-        elapsed = rows.store.clock.between(rows.origin, rows.cutoff)
+        at, n_tied = Positions.of(rows, ticks, 0.0), rows.n_tied if ticks.width else None
         size = max(1, _CHUNK // (max(n_times, 1) * max(len(self.classes_), 8)))
         for positions, hazard in self._hazards(table):
             for start in range(0, len(positions), size):
                 part = places[positions[start : start + size]]
                 piece = hazard if len(positions) <= size else hazard[start : start + size]
-                yield part, piece, elapsed[part]
+                if n_tied is None:
+                    yield part, piece, at[part]
+                else:
+                    yield (
+                        part,
+                        piece,
+                        replace(at[part], room=self._room(piece, n_tied[part], ticks)),
+                    )
+
+
+def _round(table: Table, resolution: Resolution) -> Table:
+    rows, lag = resolution.round(table.rows)
+    return replace(table, rows=rows, lag=lag)
+
+
+def _time_watched(rows: Rows, weights: Array) -> float:
+    return float(np.einsum("r,r", weights, rows.store.clock.between(rows.cutoff, rows.until)))

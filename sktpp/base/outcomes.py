@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from sktpp.base.estimator import check_length
-from sktpp.history.labels import preview
+from sktpp.base.classes import Vocabulary
+from sktpp.base.estimator import check_length, check_order, has_other_order
+from sktpp.history.grid import sample_positions
+from sktpp.history.labels import preview, read_codes
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
-from sktpp.history.targets import durations, make_target
+from sktpp.history.runs import Array, take_or
+from sktpp.history.table import read_rows
+from sktpp.history.targets import durations, make_target, whole_waits
 
 
 def as_series(y: Any, n_rows: int) -> pd.Series:
@@ -42,10 +45,11 @@ def check_waits(y: Any, rows: Rows) -> Array:
     return waits
 
 
-def read_labels(y: Any, rows: Rows) -> pd.Series | None:
+def read_labels(y: Any, X: pd.DataFrame) -> pd.Series | None:
     """Return `y` if it holds classes. None, or a checked column of waits, gives None."""
     if y is None:
         return None
+    rows, given = read_rows(X), y
     target = rows.store.schema.target
     if target == "count":
         _check_counts(y, rows)
@@ -54,6 +58,7 @@ def read_labels(y: Any, rows: Rows) -> pd.Series | None:
     if y.dtype.kind in "iuf" and (target != "event" or _is_continuous(y, rows)):
         check_waits(y, rows)
         return None
+    _check_label_order(X, given, y, rows)
     wrong = np.flatnonzero(pd.isna(y.array) != (rows.outcome < 0))
     if len(wrong):
         truth = "is censored" if rows.outcome[wrong[0]] < 0 else "ends in an event"
@@ -63,6 +68,48 @@ def read_labels(y: Any, rows: Rows) -> pd.Series | None:
             "y need X[y.notna()], y[y.notna()]."
         )
     return y
+
+
+def _check_label_order(X: pd.DataFrame, given: Any, y: pd.Series, rows: Rows) -> None:
+    store, some = rows.store, sample_positions(len(rows))
+    some = some[rows.outcome[some] >= 0]
+    own = np.asarray(store.vocabulary.take(store.types[rows.outcome[some]]), object)
+    found = pd.Series(np.asarray(y.array.take(some), object))
+    if not has_other_order(X, given) and found.notna().all() and found.eq(own).all():
+        return
+    codes, labels = read_codes(y)
+    types = pd.Index(store.vocabulary.tolist()).get_indexer(pd.Index(labels.tolist()))
+    outcomes = take_or(store.types, rows.outcome, -1)
+    check_order(X, given, take_or(np.where(types < 0, -2, types), codes, -1), outcomes[:, None])
+
+
+def next_classes(X: pd.DataFrame, y: Any, vocabulary: Vocabulary | None) -> tuple[Array, Array]:
+    """Return the positions of the rows whose wait ends in an event, and that event's class.
+
+    Waits are followed past `cutoffs`. Classes are those in `y`, or else what a model with this
+    `vocabulary` makes of the types. If the types do not settle them, rows count as they stand.
+    """
+    rows, labels = read_rows(X), read_labels(y, X)
+    if rows.store.schema.target in ("count", "values"):
+        raise ValueError(
+            f"The next type cannot be scored on a table with target={rows.store.schema.target!r}. "
+            "Build it with target='event'."
+        )
+    whole, kept = whole_waits(rows)
+    is_seen = whole.outcome >= 0
+    if not is_seen.any():
+        raise ValueError("Every row is censored, so there is no outcome to score. Pass more rows.")
+    store = rows.store
+    names = np.asarray(store.vocabulary) if vocabulary is None else None
+    if vocabulary is not None and (labels is None or vocabulary.class_of_type is not None):
+        names = vocabulary.class_names(store)
+    if labels is not None:
+        events = np.flatnonzero(rows.outcome >= 0)
+        given = np.asarray(labels.iloc[events])
+        is_whole = np.array_equal(events, kept[is_seen])
+        if is_whole or names is None or np.any(names[store.types[rows.outcome[events]]] != given):
+            return events, given
+    return kept[is_seen], np.asarray(names)[store.types[whole.outcome[is_seen]]]
 
 
 def _check_counts(y: Any, rows: Rows) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -15,9 +15,11 @@ from sktpp.base.marks import learn_marks
 from sktpp.base.next_event import NextEventProcess
 from sktpp.base.quadrature import FOREVER
 from sktpp.base.simulation import Events, Paths, Simulator, State
+from sktpp.base.ticks import Positions
 from sktpp.history.labels import as_tuple, free_name, preview, take_labels
+from sktpp.history.log import CONTINUATION
 from sktpp.history.runs import Array, take_or
-from sktpp.history.table import read_horizon
+from sktpp.history.table import has_horizon, in_order_of, read_horizon, read_rows, read_sequences
 from sktpp.limits import check_size
 from sktpp.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, make_rng
 
@@ -33,7 +35,8 @@ class BasePointProcess(NextEventProcess):
     number of records, so its answer does not depend on which rows come with it.
     """
 
-    endings_: Endings | None = None
+    _reads_stamps: ClassVar[bool] = False
+    """As in `Simulator`."""
     mark_quantiles_: Array | None = None
 
     @abstractmethod
@@ -41,7 +44,7 @@ class BasePointProcess(NextEventProcess):
         """Return the state of sorted rows at their last records."""
 
     def _expected_counts(self, table: Table, horizon: Array) -> Array | None:
-        """Return the sorted rows' expected counts by class, if they have a closed form."""
+        """Return the rows' expected counts by class through the tick at `horizon`, if exact."""
         return None
 
     def _paths_at_once(self) -> int:
@@ -68,12 +71,13 @@ class BasePointProcess(NextEventProcess):
         Returns
         -------
         records : DataFrame
-            Under the log's names for the sequence, which numbers the continuations, the time,
-            the type and the marks. `row` is the label in `X`, `sample` counts within it, and
-            `start` and `end` bound the window, which ends early if `finished`. A continuation
-            without events has one record with no time, so pass
-            ``start="start", end="end"`` to `make_xy`.
+            The row's sequence id, the time, the type and the marks, under the log's names.
+            `continuation` numbers the paths, `row` is the label in `X`, and `sample` counts within
+            it. `start` and `end` are the first and last time of the window, which ends early if
+            `finished`. A path without events has one record with no time. To fit on the paths,
+            pass ``sequence="continuation", start="start", end="end"`` to `make_xy`.
         """
+        COUNT.check("n_samples", n_samples)
         table, horizon = self._read_horizon(X, horizon)
         check_size("The continuations", (len(X), n_samples, 8), "Ask for fewer rows or samples.")
         parts, size = [Events.none(len(self.value_names_))], 0
@@ -88,13 +92,17 @@ class BasePointProcess(NextEventProcess):
         paths = np.append(events.paths, empty)
         order = np.argsort(paths, kind="stable")
         paths, picks = paths[order], np.where(order < size, order, -1)
-        rows, clock, schema = paths // n_samples, table.rows.store.clock, table.rows.store.schema
-        cutoffs, ends = table.rows.cutoff[rows], np.repeat(horizon, n_samples)
-        ends[events.paths[events.finishes]] = events.waits[events.finishes]
+        rows, schema = paths // n_samples, table.rows.store.schema
+        is_finished = np.isin(paths, events.paths[events.finishes])
+        finishes = np.full(len(X) * n_samples, np.nan)
+        finishes[events.paths[events.finishes]] = events.waits[events.finishes]
+        starts, ends = self._window(X, table, horizon)
+        ends = table.times_after(rows, finishes[paths], True).where(is_finished, ends[rows])
         named = (schema.time, schema.event, *self.value_names_)
+        ids = free_name("sequence", named) if schema.sequence is None else schema.sequence
         columns = {
-            free_name("sequence", named) if schema.sequence is None else schema.sequence: paths,
-            schema.time: clock.after(cutoffs, take_or(events.waits, picks, np.nan)),
+            ids: read_sequences(X).array.take(rows),
+            schema.time: table.times_after(rows, take_or(events.waits, picks, np.nan), True),
         }
         if schema.event is not None:
             columns[schema.event] = take_labels(
@@ -102,14 +110,25 @@ class BasePointProcess(NextEventProcess):
             )
         columns.update(zip(self.value_names_, take_or(events.marks, picks, np.nan).T, strict=True))
         for name, column in [
+            (CONTINUATION, paths),
             ("row", X.index.to_flat_index()[rows]),
             ("sample", paths % n_samples),
-            ("start", clock.to_times(cutoffs)),
-            ("end", clock.after(cutoffs, ends[paths])),
-            ("finished", np.isin(paths, events.paths[events.finishes])),
+            ("start", starts[rows]),
+            ("end", ends),
+            ("finished", is_finished),
         ]:
             columns[free_name(name, columns)] = column
         return pd.DataFrame(columns)
+
+    def _window(self, X: pd.DataFrame, table: Table, horizon: Array) -> tuple[pd.Index, pd.Index]:
+        """Return the first and the last time at which each row's continuations can have events."""
+        rows, everyone = read_rows(X), slice(None)
+        starts = table.own_clock.to_times(rows.cutoff)
+        ends = table.times_after(everyone, table.lag + horizon, False)
+        if table.ticks.is_coarse:  # Or a fit on the paths would count a known tick as silent.
+            first = np.minimum(table.ticks.step * table.rows.knows_tick, table.reach(horizon))
+            starts = table.times_after(everyone, first, True)
+        return starts, ends
 
     def forecast(
         self,
@@ -140,6 +159,7 @@ class BasePointProcess(NextEventProcess):
         max_events : int, default=10,000
             The most events in one continuation. More raise a RuntimeError.
         """
+        COUNT.check("n_samples", n_samples)
         table, horizon = self._read_horizon(X, horizon)
         (NONE | list_of(PROBABILITY)).check("quantiles", quantiles)
         names = pd.Index([*self.classes_.tolist(), "total"], dtype=object)
@@ -148,11 +168,10 @@ class BasePointProcess(NextEventProcess):
         shape = (len(X), 1 if quantiles is None else len(quantiles), len(names))
         check_size("The forecast", shape, "Ask for fewer rows at a time.")
         result, exact = np.empty(shape), None
-        ordered, places = table.sorted()
         if quantiles is None and self.endings_ is None and len(X):
-            exact = self._expected_counts(ordered, horizon[places])
+            exact = self._expected_counts(table, table.reach(horizon))
         if exact is not None:
-            result[places, 0] = np.column_stack([exact, exact.sum(axis=1)])
+            result[:, 0] = np.column_stack([exact, exact.sum(axis=1)])
         else:
             runs = self._simulate(X, table, horizon, n_samples, random_state, max_events, True)
             for rows, events in runs:
@@ -189,7 +208,7 @@ class BasePointProcess(NextEventProcess):
             raise ValueError(f"Got event={event!r}. Choose from {preview(self.classes_, 20)}.")
         stop_at = self.vocabulary_.classes.isin(wanted)
         if event is None or stop_at.all():
-            return 1 - self.survival(X, horizon[:, None] / table.factor)[:, 0]
+            return 1 - self._survival(table, horizon[:, None])[:, 0]
         chances = np.empty(len(X))
         runs = self._simulate(X, table, horizon, n_samples, random_state, max_events, True, stop_at)
         for rows, events in runs:
@@ -208,8 +227,9 @@ class BasePointProcess(NextEventProcess):
     ) -> Array:
         """Return the wait until each row's sequence finishes: the mean, or a quantile.
 
-        A list of quantiles gives a column each. The wait is conditional on a finish, and infinite
-        if no continuation has one. The model must have been fitted on a table with `terminal`.
+        A list of quantiles gives a column each. The wait is conditional on a finish: every path
+        is made to go on, and weighted by the chance that it does. The wait is infinite if no
+        finish can come. The model must have been fitted on a table with `terminal`.
         """
         table, horizon = self._read_horizon(X, np.inf)
         (NONE | PROBABILITY | list_of(PROBABILITY)).check("quantile", quantile)
@@ -219,25 +239,26 @@ class BasePointProcess(NextEventProcess):
                 "terminal=[<types>] or terminal=True."
             )
         result = np.empty((len(X), np.size(quantile)))
-        for rows, events in self._simulate(
-            X, table, horizon, n_samples, random_state, max_events, True
-        ):
-            owners = events.paths[events.finishes] // n_samples
-            groups = pd.Series(events.waits[events.finishes]).groupby(owners)
-            found = (
-                [groups.mean()] if quantile is None else map(groups.quantile, np.ravel(quantile))
-            )
-            result[rows] = np.transpose(
-                [each.reindex(range(len(rows)), fill_value=np.inf) for each in found]
-            )
-        return (result if np.ndim(quantile) else result[:, 0]) / table.factor
+        limits = n_samples, random_state, max_events
+        for rows, events in self._simulate(X, table, horizon, *limits, True, goes_on=True):
+            waits, weights = np.zeros((2, len(rows) * n_samples))
+            finished = events.paths[events.finishes]
+            waits[finished] = events.waits[events.finishes]
+            weights[finished] = events.weights[events.finishes]
+            shape = len(rows), n_samples
+            result[rows] = _summarise(waits.reshape(shape), weights.reshape(shape), quantile)
+        result = (result - table.lag[:, None]) / table.factor
+        return result if np.ndim(quantile) else result[:, 0]
 
     def _read_horizon(self, X: pd.DataFrame, horizon: Any) -> tuple[Table, Array]:
         """Return the table and one horizon per row, in the model's unit."""
         table = self._read_table(X)
-        if horizon is None and "horizon" not in X.columns:
+        if horizon is None and not (has_horizon(X) and "horizon" in X.columns):
             raise ValueError("Pass horizon: how far ahead to look, such as horizon=7 or '36h'.")
-        waits = read_horizon(X) if horizon is None else table.own_clock.to_waits(horizon, "horizon")
+        if horizon is None:
+            waits = read_horizon(X)
+        else:
+            waits = table.own_clock.to_waits(in_order_of(X, horizon), "horizon")
         if len(waits) not in (1, len(X)):
             raise ValueError(
                 f"Got {len(waits)} horizons for {len(X)} rows. Pass one, or one for each row."
@@ -255,11 +276,13 @@ class BasePointProcess(NextEventProcess):
         max_events: int,
         is_stratified: bool = False,
         stop_at: Array | None = None,
+        goes_on: bool = False,
     ) -> Iterator[tuple[Array, Events]]:
         """Yield some rows' positions and events; path ``i * n_samples + j`` is of the `i`th."""
         COUNT.check("n_samples", n_samples)
         COUNT.check("max_events", max_events)
         self._require_one_to_one()
+        horizon = table.reach(horizon)
         table, places = table.sorted()
         n_classes, store = len(self.classes_), table.rows.store
         seed = make_rng(random_state).integers(2**63, dtype=np.uint64)
@@ -282,8 +305,10 @@ class BasePointProcess(NextEventProcess):
                 )
 
             simulator = Simulator(
-                self.mean_gap_,
-                getattr(self, "resolution_", 0.0),
+                table.ticks,
+                self._room,
+                self._reads_stamps,
+                goes_on,
                 self.endings_,
                 marks,
                 np.zeros(n_classes, bool) if stop_at is None else stop_at,
@@ -298,10 +323,13 @@ class BasePointProcess(NextEventProcess):
                 ids=ids,
                 keys=pd.util.hash_array(keys[owners] + samples.astype(np.uint64)),
                 histories=owners,
-                last=store.clock.between(rows.cutoff, rows.origin)[owners],
+                now=np.zeros(len(ids)),
                 horizon=horizon[positions][owners],
+                at=Positions.of(rows, table.ticks, 0.0)[owners],
+                n_tied=rows.n_tied[owners],
                 previous=self.vocabulary_.last_types(rows)[owners],
                 places=known[owners],
+                weights=np.ones(len(ids)),
             )
             state = self._start(table[chunk])
             found = [
@@ -318,6 +346,21 @@ class BasePointProcess(NextEventProcess):
                 "Simulation needs each class to stand for one event type, but y merged or split "
                 "them. Merge the types in the log's event column instead, and refit."
             )
+
+
+def _summarise(waits: Array, weights: Array, quantile: Any) -> Array:
+    """Return each row's weighted mean or quantiles, as columns; infinite if it has no weight."""
+    result = np.full((len(waits), np.size(quantile)), np.inf)
+    known = weights.any(axis=1)
+    if quantile is None:
+        result[known, 0] = np.average(waits[known], axis=1, weights=weights[known])
+        return result
+    order = np.argsort(waits[known], axis=1)
+    reached = np.take_along_axis(weights[known], order, axis=1).cumsum(axis=1)
+    for column, level in enumerate(np.ravel(quantile)):
+        ranks = (reached < level * reached[:, -1:]).sum(axis=1)
+        result[known, column] = waits[known, order[np.arange(len(order)), ranks]]
+    return result
 
 
 def _hash_ids(ids: pd.Index) -> Array:

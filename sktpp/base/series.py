@@ -10,11 +10,18 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from sktpp.base.estimator import Table, TableModel, atomic_fit, check_length, read_weights
+from sktpp.base.estimator import (
+    Table,
+    TableModel,
+    atomic_fit,
+    check_length,
+    check_order,
+    read_weights,
+)
 from sktpp.history.columns import read_values
 from sktpp.history.labels import preview
 from sktpp.history.runs import Array
-from sktpp.history.table import read_horizon
+from sktpp.history.table import check_horizon, read_horizon, read_rows
 
 
 class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
@@ -55,7 +62,7 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
             Weight of each row.
         """
         table, weights, used = self._learn_table(X, sample_weight)
-        targets = _read_targets(y, len(X))[used]
+        targets = read_targets(y, X)[used]
         self.target_names_ = list(y.columns) if isinstance(y, pd.DataFrame) else None
         self._is_flat_ = np.asarray(y).ndim == 1
         names = self.target_names_ or [getattr(y, "name", None)] * targets.shape[1]
@@ -81,10 +88,10 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         predicted = np.reshape(self.predict(X), (len(X), -1))
         if isinstance(y, pd.DataFrame) and self.target_names_ is not None:
             y = y[self.target_names_]
-        weights = read_weights(sample_weight, len(X))
+        weights = read_weights(sample_weight, X)
         scores = [
             r2_score(truth[known], guess[known], sample_weight=weights[known])
-            for truth, guess in zip(_read_targets(y, len(X)).T, predicted.T, strict=True)
+            for truth, guess in zip(read_targets(y, X).T, predicted.T, strict=True)
             if (known := ~np.isnan(truth)).any()
         ]
         return float(np.mean(scores))
@@ -113,9 +120,15 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         return tags
 
 
-def _read_targets(y: Any, n_rows: int) -> Array:
+def read_targets(y: Any, X: pd.DataFrame) -> Array:
+    """Return `y` as a matrix, after checking that it goes with the series table `X`."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     frame = pd.DataFrame(y if isinstance(y, pd.DataFrame | pd.Series) else np.asarray(y))
-    check_length(frame, n_rows)
-    return read_values(frame, list(frame.columns))
+    check_length(frame, len(X))
+    targets, rows = read_values(frame, list(frame.columns)), read_rows(X)
+    if targets.size and rows.outcome.min() >= 0:
+        check_horizon(X, rows)
+        fullest = np.isnan(targets).sum(axis=0).argmin()
+        check_order(X, y, targets[:, fullest], rows.store.logged[rows.outcome])
+    return targets

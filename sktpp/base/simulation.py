@@ -13,11 +13,13 @@ import pandas as pd
 from sktpp.base.endings import Endings
 from sktpp.base.hazard import Hazard
 from sktpp.base.marks import draw_marks
-from sktpp.base.ticks import end_of_tick
+from sktpp.base.ticks import Positions, Ticks
 from sktpp.history.runs import Array
 
 _SCOUTING_STEP, _N_SCOUTS = 300, 16
 """From this step a few paths run ahead alone, so that a run-away process fails quickly."""
+_LEAST_WEIGHT = 1e-3
+"""A path that is made to go on may stop again once it counts for less, so that it cannot loop."""
 
 
 class State(ABC):
@@ -36,19 +38,23 @@ class State(ABC):
 
 
 class Events(NamedTuple):
-    """Simulated events: path, wait since the cutoff, class, marks, and whether it finishes."""
+    """Simulated events: path, wait since the cutoff, class, marks, and whether it finishes.
+
+    `weights` are their paths' so far.
+    """
 
     paths: Array
     waits: Array
     classes: Array
     marks: Array
     finishes: Array
+    weights: Array
 
     @classmethod
     def none(cls, n_marks: int) -> Events:
         """Return no events."""
-        codes = np.zeros(0, np.int64)
-        return cls(codes, np.zeros(0), codes, np.zeros((0, n_marks)), np.zeros(0, bool))
+        codes, numbers = np.zeros(0, np.int64), np.zeros(0)
+        return cls(codes, numbers, codes, np.zeros((0, n_marks)), np.zeros(0, bool), numbers)
 
     @classmethod
     def join(cls, parts: list[Events]) -> Events:
@@ -67,20 +73,28 @@ class Paths:
         Seeds of the paths' own random numbers, so that none depends on which others run.
     histories : ndarray
         Positions in the state.
-    last : ndarray
-        Time of the last event, from the cutoff; 0 or less at first.
-    horizon : ndarray
+    now, horizon : ndarray
+        The timestamps that the path has reached and may reach, as waits from the cutoff.
+    at : Positions
+        Where the path stands on its hazard's axis.
+    n_tied : ndarray
+        The number of records that share the last one's timestamp.
     previous, places : ndarray
         The last event's type, and the number of records so far.
+    weights : ndarray
+        The chance of the events that the path was made to have.
     """
 
     ids: Array
     keys: Array
     histories: Array
-    last: Array
+    now: Array
     horizon: Array
+    at: Positions
+    n_tied: Array
     previous: Array
     places: Array
+    weights: Array
 
     def __getitem__(self, which: Any) -> Paths:
         return Paths(*(getattr(self, each.name)[which] for each in fields(self)))
@@ -96,12 +110,23 @@ class Paths:
 class Simulator:
     """Runs paths to their horizon, their finish, or their first event of the classes `stop_at`.
 
-    On a clock that ticks in steps of `resolution`, gaps are whole ticks, as in training.
-    `fail` is called with the ids of paths that pass `max_events`, and must raise.
+    Attributes
+    ----------
+    room : callable
+        The model's `_room`.
+    reads_stamps : bool
+        Whether the model sees a simulated event as the clock shows it, like any record. Otherwise
+        it goes on from the event's exact time.
+    goes_on : bool
+        Whether each path is made to have a next event, and weighted by the chance of that.
+    fail : callable
+        Is called with the ids of paths that pass `max_events`, and must raise.
     """
 
-    scale: float
-    resolution: float
+    ticks: Ticks
+    room: Callable[[Hazard, Array, Ticks], Array]
+    reads_stamps: bool
+    goes_on: bool
     endings: Endings | None
     mark_quantiles: Array
     stop_at: Array
@@ -131,8 +156,7 @@ class Simulator:
             uniforms = paths.uniforms(counter, 1)[:, 0]
             if step == 0 and strata is not None:
                 uniforms = (strata[0] + uniforms) / strata[1]
-            happens, gaps, rates = self._draw(state.hazard(), paths, uniforms)
-            paths = paths[happens]
+            paths, times, rates = self._draw(state.hazard(), paths, uniforms, is_first=step == 0)
             if step == self.max_events and len(paths.ids):
                 self.fail(paths.ids)
 
@@ -144,28 +168,49 @@ class Simulator:
                 finishes = uniforms[:, 1] < self.endings.chance(
                     classes, paths.previous, paths.places
                 )
-            waits = np.clip(paths.last + gaps, 0, paths.horizon)
-            found.append(Events(paths.ids, waits, classes, marks, finishes))
+            paths, gaps = self._advance(paths, times, classes)
+            found.append(Events(paths.ids, paths.now, classes, marks, finishes, paths.weights))
 
             going = np.flatnonzero(~finishes & ~self.stop_at[classes])
             if not len(going):
                 return
             state = state.after(paths.histories[going], gaps[going], classes[going], marks[going])
-            paths = replace(paths, last=waits, previous=classes, places=paths.places + 1)[going]
-            paths = replace(paths, histories=np.arange(len(going)))
+            paths = replace(paths[going], histories=np.arange(len(going)))
 
-    def _draw(self, hazard: Hazard, paths: Paths, uniforms: Array) -> tuple[Array, Array, Array]:
-        """Return which paths have another event, its gap, and its classes' relative chances."""
+    def _draw(
+        self, hazard: Hazard, paths: Paths, uniforms: Array, is_first: bool
+    ) -> tuple[Paths, Array, Array]:
+        """Return the paths that have another event, its time, and its classes' relative chances."""
         # Paths that share a history share their window too, so it is worked out once.
         histories, firsts, owners = np.unique(
             paths.histories, return_index=True, return_inverse=True
         )
-        low, high = np.maximum(-paths.last[firsts], 0), (paths.horizon - paths.last)[firsts]
-        if self.resolution:
-            is_open = paths.horizon[firsts] > 0  # Even at the horizon, a tie can follow.
-            low = end_of_tick(low, self.resolution)
-            high = end_of_tick(high + 1e-300 * is_open, self.resolution)
-        happens, gaps, rates = hazard[histories].draw(owners, low, high - low, uniforms, self.scale)
-        if self.resolution:
-            gaps = np.rint(gaps / self.resolution) * self.resolution
-        return happens, gaps, rates
+        hazard, at = hazard[histories], paths.at[firsts]
+        if self.ticks.width and (is_first or self.reads_stamps):
+            at = replace(at, room=self.room(hazard, paths.n_tied[firsts], self.ticks))
+        width, weights = at.through((paths.horizon - paths.now)[firsts]), paths.weights
+        if self.goes_on:
+            chances = -np.expm1(-hazard.integral(at.begin[:, None], width[:, None]))[owners, 0]
+            chances[weights < _LEAST_WEIGHT] = 1
+            uniforms = np.where(chances > 0, uniforms * chances, uniforms)
+            # A row's first chance is the same for all its paths, so it cancels.
+            weights = weights if is_first else weights * chances
+        happens, times, rates = hazard.draw(owners, at.begin, width, uniforms, self.ticks.scale)
+        return replace(paths, at=at[owners], weights=weights)[happens], times, rates
+
+    def _advance(self, paths: Paths, times: Array, classes: Array) -> tuple[Paths, Array]:
+        """Return the paths just after their next events, and the gaps that the model is to see."""
+        at, size = paths.at, len(times)
+        waited = times - at.begin
+        ahead = np.minimum(at.stamp(waited), np.maximum(paths.horizon - paths.now, 0))
+        shown = at.elapsed + ahead
+        room = np.clip(at.rest + ahead - waited, 0, self.ticks.width)
+        moved = replace(
+            paths,
+            now=self.ticks.floor(paths.now + ahead),
+            at=Positions(self.ticks, np.zeros(size), np.zeros(size, bool), room),
+            n_tied=np.where(shown > self.ticks.width / 2, 1, paths.n_tied + 1),
+            previous=classes,
+            places=paths.places + 1,
+        )
+        return moved, shown if self.reads_stamps else times

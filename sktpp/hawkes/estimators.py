@@ -28,6 +28,9 @@ from sktpp.history.runs import Array
 from sktpp.history.times import read_duration
 from sktpp.parameters import COUNT, NONE, POSITIVE, Seed, list_of, one_of
 
+_N_ROOMS = 64
+"""Each length of window costs a matrix exponential, so what is left of a tick takes few values."""
+
 
 class HawkesExpEstimator(BaseHawkes):
     r"""Hawkes process with exponential kernels, fitted by exact maximum likelihood.
@@ -139,13 +142,13 @@ class HawkesExpEstimator(BaseHawkes):
         if len(self.mark_coef_) or self.components_[..., 0].size > 2000:
             return None
         self._require_one_to_one()
-        rows, counts = table.rows, np.empty((len(horizon), len(self.classes_)))
-        elapsed = rows.store.clock.between(rows.origin, rows.cutoff)
-        for positions, hazard in self._hazards(table):
-            for width, members in pd.Series(positions).groupby(horizon[positions]).indices.items():
+        counts, grain = np.empty((len(horizon), len(self.classes_))), table.ticks.step / _N_ROOMS
+        for positions, hazard, at in self._chunks(table, 1):
+            rest = np.rint(at.rest / grain) * grain if table.ticks.is_coarse else 0.0
+            widths = np.maximum(horizon[positions] + rest, 0)
+            for width, members in pd.Series(positions).groupby(widths).indices.items():
                 part = cast(ExponentialHazard, hazard[members])
-                own = positions[members]
-                counts[own] = part.expected_counts(elapsed[own], width)
+                counts[positions[members]] = part.expected_counts(at.begin[members], width)
         if not np.isfinite(counts).all():
             raise RuntimeError(
                 f"The counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "
@@ -163,7 +166,9 @@ class HawkesExpEstimator(BaseHawkes):
         classes: ArrayLike | None = None,
         unit: Any = None,
     ) -> Self:
-        """Build a fitted model.
+        """Build a fitted model, which takes a table's clock as continuous unless it has a step.
+
+        Give it one with `resolution` in `make_xy` or `make_x`.
 
         Parameters
         ----------
@@ -207,9 +212,15 @@ class HawkesExpEstimator(BaseHawkes):
         """Simulate new sequences from time 0 to `end`, in the unit of the fit.
 
         The arguments and the result are those of `sktpp.datasets.make_hawkes`, with the model's
-        own type names. Covariates are at their training means.
+        own type names. Covariates are at their training means. The times are continuous.
         """
-        records = simulate(*self._plain_parameters(), end, n_sequences, random_state, max_events)
+        parameters = self._plain_parameters()
+        if self.endings_ is not None:
+            raise ValueError(
+                "The model was fitted with terminal, but simulate draws sequences that never "
+                "finish. Continue real ones with sample, or refit without terminal."
+            )
+        records = simulate(*parameters, end, n_sequences, random_state, max_events)
         codes = records["event"].to_numpy(np.int64, na_value=-1)
         return records.assign(event=take_labels(self.vocabulary_.classes, codes))
 

@@ -42,7 +42,12 @@ def _sum_gaussians(
                 strength = strengths[position] if len(strengths) else 1.0
                 for part in range(len(means)):
                     low, value = (lag - means[part]) / std, 0.0
-                    if width.size:
+                    if width.size and width[row, node] < 1e-6 * std:
+                        # So short a stretch would be lost in the difference of two erfs.
+                        if abs(low) < _REACH:
+                            value = math.exp(-low * low / 2) / (std * math.sqrt(2 * math.pi))
+                            value *= width[row, node]
+                    elif width.size:
                         high = min(low + width[row, node] / std, _REACH)
                         if high > max(low, -_REACH):
                             low = max(low, -_REACH)

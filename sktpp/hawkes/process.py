@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from sktpp.base import BasePointProcess, Hazard
 from sktpp.base.compiled import count_threads
 from sktpp.base.estimator import Table, require_outcomes
 from sktpp.base.outcomes import read_labels
+from sktpp.base.ticks import watched_stretches
 from sktpp.hawkes.fitting import Problem, Shape, Solution
 from sktpp.hawkes.kernel import Bookmarks, HawkesState, Kernel, Sources
 from sktpp.hawkes.parameters import spectral_radius
@@ -25,6 +27,7 @@ from sktpp.hawkes.solver import MAX_ITER
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, search_runs
 from sktpp.history.store import Store
+from sktpp.history.table import read_rows
 from sktpp.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
 
 _MOST_EXPONENT = 30.0
@@ -62,6 +65,7 @@ class BaseHawkes(BasePointProcess):
         """Return the fitted kernel."""
 
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
+        table = replace(table, rows=watched_stretches(table.rows, table.ticks))
         store = table.rows.store
         marks, centres, spreads, known = _standardise_marks(table.rows)
         n_covariates = table.covariates.shape[1]
@@ -181,10 +185,10 @@ class BaseHawkes(BasePointProcess):
             a censored row, and the parent of an event that nothing can have caused.
         """
         table = self._read_table(X)
-        require_outcomes(table.rows, "explain")
+        require_outcomes(read_rows(X), "explain")
         if table.rows.store.schema.target == "count":
             raise ValueError("causes needs one row per event. Build X with target='event'.")
-        classes = self.vocabulary_.encode(table.rows, read_labels(y, table.own_rows))
+        classes = self.vocabulary_.encode(table.rows, read_labels(y, X))
         events = np.flatnonzero(classes >= 0)
         table, classes, outcomes = table[events], classes[events], table.rows.outcome
         rows, store = table.rows, table.rows.store

@@ -212,6 +212,7 @@ def _empty_store() -> Store:
         ids=nobody,
         starts=ticks,
         ends=ticks,
+        watch_ends=ticks,
         finished=np.zeros(0, bool),
         vocabulary=nobody,
         cutoffs=ticks,

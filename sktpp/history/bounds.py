@@ -65,9 +65,8 @@ def read_bound_column(
 
 def bound_ticks(bound: pd.Index, clock: Clock, n_sequences: int) -> Array:
     """Return one tick per sequence; a missing bound is as late as can be."""
-    never = np.inf if clock.dtype.kind == "f" else np.iinfo(np.int64).max
     if len(bound) == 1 and not bound.hasnans:
         return np.repeat(clock.to_ticks(bound), n_sequences)
-    ticks = np.full(n_sequences, never)
+    ticks = np.full(n_sequences, clock.never)
     ticks[bound.notna()] = clock.to_ticks(bound.dropna())
     return ticks

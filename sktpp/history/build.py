@@ -35,6 +35,8 @@ def make_xy(
     cutoffs: Any = None,
     horizon: Any = None,
     unit: Any = None,
+    resolution: Any = None,
+    since: Any = None,
 ) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
     """Turn a log into `X, y`, with one row per prediction.
 
@@ -59,7 +61,7 @@ def make_xy(
         values. The default is "values" given `values` and no `event`, or else "event".
     start : time or column, optional
         When watching began. Earlier records are history only. Without it, a sequence's first
-        record is given, not predicted.
+        record is given, not predicted. One time says that every sequence existed by then.
     end : time, column or "last", optional
         When watching stopped. Later records are left out, and each open event sequence gets
         a last, censored row. "last" says that each sequence was cut at its last record.
@@ -70,9 +72,16 @@ def make_xy(
         Times at which every open sequence gets a row, as `TemporalSplit` needs.
     horizon : number, duration or list of them, optional
         For a series: each gives a row whose target is the first record at least that far
-        ahead. Without it the target is the next record. For counts: the windows' lengths.
+        ahead, unless a shorter one has that target. Without it the target is the next record.
+        For counts: the windows' lengths.
     unit : duration, default="1D"
         Unit of waits and rates on a clock of dates or durations.
+    resolution : number or duration, optional
+        The clock's step: a timestamp means the time from it up to the next step. 0 is a continuous
+        clock. Finer times are rounded down. By default a model reads it from the timestamps.
+    since : time or column, optional
+        Make only rows from this time on. Earlier records are history, and each sequence still
+        begins at its own first record.
 
     Returns
     -------
@@ -105,10 +114,12 @@ def make_xy(
         schema,
         static=as_tuple(static),
         start=start,
+        since=since,
         end=None if cut_at_last else end,
         end_name="end",
         cutoffs=cutoffs,
         unit=unit,
+        resolution=resolution,
     )
     _check_watch(log, end_is_given=end is not None)
     if log.store.is_series:
@@ -121,8 +132,8 @@ def make_xy(
     if not len(rows):
         raise ValueError(
             "The table would be empty: no record is left to predict. A sequence's first record "
-            "is only given unless you pass start, records after end are left out, and a series "
-            "needs a record at least horizon ahead."
+            "is only given unless you pass start, rows before since and records after end are left "
+            "out, and a series needs a record at least horizon ahead."
         )
     return _make_table(log, rows, distance), make_target(rows)
 
@@ -141,16 +152,18 @@ def make_x(
     unit: Any = None,
     as_of: Any = None,
     horizon: Any = None,
+    resolution: Any = None,
+    since: Any = None,
 ) -> pd.DataFrame:
     """Make a table for live prediction: one row per open sequence, and per horizon.
 
     Parameters
     ----------
-    records, time, sequence, event, values, static, target, start, terminal, unit
+    records, time, sequence, event, values, static, target, start, terminal, unit, resolution, since
         As in `make_xy`.
     as_of : time or column, optional
-        The moment of prediction. Rows know the records up to it, and the silence since.
-        The default is each sequence's last record.
+        The moment of prediction. Rows know the records up to it, its whole tick included, and the
+        silence since. The default is just after each sequence's last record.
     horizon : number, duration or list of them
         How long after the cutoff a series' values are wanted. A series needs it.
 
@@ -170,12 +183,18 @@ def make_x(
         schema,
         static=as_tuple(static),
         start=start,
+        since=since,
         end=as_of,
         end_name="as_of",
         cutoffs=None,
         unit=unit,
+        resolution=resolution,
     )
     log.check_placeholders()
+    if log.since is not None and log.end is not None and np.any(log.end < log.since):
+        raise ValueError(
+            f"as_of={as_of!r} is before since={since!r}, which leaves no row. Leave since out."
+        )
     rows = live_rows(log)
     if schema.terminal is True and not len(rows):
         raise ValueError(
@@ -244,7 +263,7 @@ def _read_horizons(log: Log, horizon: Any) -> Array:
     horizons = log.store.clock.to_waits(horizon, "horizon")
     if not len(horizons) or not np.all((horizons > 0) & np.isfinite(horizons)):
         raise ValueError(f"Got horizon={horizon!r}, but each must be positive and finite.")
-    return horizons
+    return pd.unique(horizons)
 
 
 def _check_watch(log: Log, end_is_given: bool) -> None:

@@ -10,15 +10,21 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_list_like
 
+from sktpp.history.grid import Grid, find_grid, sample_positions
 from sktpp.history.runs import Array
 from sktpp.history.times import NUMBERS, read_duration
+from sktpp.storage import Cached
 
 _FINENESS = ("s", "ms", "us", "ns")
 _DAY = pd.Timedelta(days=1)
+_LONGEST_CHANGE = pd.Timedelta(hours=2)
+"""No change of the clocks is longer, so a longer step never falls twice on one wall time."""
+_FEWEST_OFF_MIDNIGHT = 10
+"""So many different times are needed to show a grid on the wall clock, unless all are dates."""
 
 
 @dataclass(frozen=True)
-class Clock:
+class Clock(Cached):
     """How a table tells time.
 
     A *tick* is a time as stored: int64, or float64 on a fractional numeric clock. A *wait* is
@@ -30,10 +36,16 @@ class Clock:
         Type of the user's times.
     unit : Timedelta or None
         Unit of waits; None on a numeric clock, which keeps its own.
+    resolution : Timedelta, float or None
+        The clock's step, if the user gave it.
+    follows_wall : bool
+        Whether ticks count the wall clock of the time zone, on which every day is equally long.
     """
 
     dtype: Any
     unit: pd.Timedelta | None
+    resolution: Any = None
+    follows_wall: bool = False
 
     @classmethod
     def of(cls, times: pd.Index, unit: Any = None) -> Clock:
@@ -49,6 +61,62 @@ class Clock:
         if not length > pd.Timedelta(0):
             raise ValueError(f"Got unit={unit!r}, but unit must be a positive duration.")
         return cls(times.dtype, length)
+
+    def with_resolution(self, resolution: Any) -> Clock:
+        """Return this clock with the step that the user gave, made finer if that needs it."""
+        if resolution is None:
+            return self
+        steps = self.to_waits(resolution, "resolution")
+        if steps.size != 1 or not np.isfinite(steps[0]):
+            raise ValueError(
+                f"Got resolution={resolution!r}, but it must be one length of time, or 0 for a "
+                "continuous clock."
+            )
+        step = float(steps[0])
+        length = step if self.unit is None else pd.Timedelta(round(step * self.unit.value), "ns")
+        return replace(self.holding_waits(step), resolution=length)
+
+    def on_wall_for(self, step: float) -> Clock:
+        """Return this clock, following the wall clock if steps of this length need that."""
+        return replace(self, follows_wall=self._may_change and step > _LONGEST_CHANGE / self.unit)
+
+    def on_wall_if_coarse(self, times: pd.Index) -> Clock:
+        """Return this clock, following the wall clock if `times` are dates or the like on it."""
+        if not self._may_change or not len(times):
+            return self
+        if self.step is not None:
+            return self.on_wall_for(self.step)
+        sample = replace(self, follows_wall=True).to_ticks(times[sample_positions(len(times))])
+        are_dates = Grid(self.day).holds(sample).all()
+        if not are_dates and len(np.unique(sample)) < _FEWEST_OFF_MIDNIGHT:
+            return self
+        return self.on_wall_for(find_grid(sample, self.day).step / self.ticks_per_unit)
+
+    @property
+    def _may_change(self) -> bool:
+        return self.zone is not None and self.zone.utcoffset(None) is None
+
+    @property
+    def step(self) -> float | None:
+        """The `resolution` as a wait."""
+        if self.resolution is None or self.unit is None:
+            return self.resolution
+        return float(self.resolution / self.unit)
+
+    @property
+    def zone(self) -> Any:
+        """The time zone, or None."""
+        return getattr(self.dtype, "tz", None)
+
+    @property
+    def day(self) -> int | None:
+        """Number of ticks in a day; None on a numeric clock."""
+        return None if self.unit is None else _DAY // pd.Timedelta(1, self._fineness)
+
+    @property
+    def never(self) -> Any:
+        """A tick later than any time."""
+        return np.inf if self.dtype.kind == "f" else np.iinfo(np.int64).max
 
     @property
     def is_dated(self) -> bool:
@@ -89,23 +157,72 @@ class Clock:
         present = times.dropna()
         if self.unit is None:
             whole = self.dtype.kind == "i" and not np.any(present.to_numpy() % 1)
-            return self if whole else Clock(np.dtype(np.float64), None)
+            return self if whole else replace(self, dtype=np.dtype(np.float64))
         is_finer = _FINENESS.index(times.unit) > _FINENESS.index(self._fineness)
         if is_finer and (present.as_unit(self._fineness) != present).any():
             return self._with_fineness(times.unit)
         return self
 
+    def holding_waits(self, *waits: float) -> Clock:
+        """Return this clock, made finer if that is needed for these waits to be whole ticks."""
+        ticks = np.array(waits) * self.ticks_per_unit
+        if self.dtype.kind == "f" or np.all(abs(ticks - np.rint(ticks)) <= 1e-12 * ticks):
+            return self
+        if self.unit is None:
+            return replace(self, dtype=np.dtype(np.float64))
+        if self._fineness == "ns":
+            return self
+        finer = _FINENESS[_FINENESS.index(self._fineness) + 1]
+        return self._with_fineness(finer).holding_waits(*waits)
+
+    def spanning(self, *parts: pd.Index) -> Clock:
+        """Return this clock, in microseconds if the times span more nanoseconds than fit int64."""
+        if self.unit is None or self._fineness != "ns":
+            return self
+        present = [part for part in parts if part.notna().any()]
+        first = min((part.min() for part in present), default=None)
+        last = max((part.max() for part in present), default=None)
+        if first is None or last is None or last.value - first.value <= self.never:
+            return self
+        if any((part.dropna().as_unit("us") != part.dropna()).any() for part in present):
+            raise ValueError(
+                f"The times run from {first} to {last}, but nanoseconds can span only 292 years. "
+                "Round them with .dt.floor('us')."
+            )
+        return self._with_fineness("us")
+
+    def in_zone(self, zone: Any, follows_wall: bool) -> Clock:
+        """Return the clock that shows the same instants in another time zone."""
+        dtype = pd.DatetimeTZDtype(self._fineness, zone)
+        return replace(self, dtype=dtype, follows_wall=follows_wall)
+
+    def grid(self, step: float, offset: float = 0.0) -> Grid:
+        """Return a grid in ticks, given waits that this clock holds."""
+        if self.dtype.kind == "f":
+            return Grid(step, offset)
+        return Grid(round(step * self.ticks_per_unit), round(offset * self.ticks_per_unit))
+
     def to_ticks(self, times: pd.Index) -> Array:
         """Convert times that this clock holds, none missing, to ticks. May share their memory."""
         if self.unit is None or not len(times):
             return np.asarray(times, self.dtype if self.unit is None else np.int64)
+        if self.follows_wall:
+            return times.tz_convert(self.zone).tz_localize(None).as_unit(self._fineness).asi8
         return (times if times.dtype == self.dtype else times.as_unit(self._fineness)).asi8
 
     def to_times(self, ticks: Array) -> pd.Index:
         """Convert ticks to times as the user keeps them. May share their memory."""
         times = pd.Index(ticks.view(self.dtype.base), copy=False)
-        zone = getattr(self.dtype, "tz", None)
-        return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
+        if self.follows_wall:
+            is_summer = np.ones(len(times), bool)
+            return times.tz_localize(self.zone, ambiguous=is_summer, nonexistent="shift_forward")
+        return times if self.zone is None else times.tz_localize("UTC").tz_convert(self.zone)
+
+    def convert(self, ticks: Array, clock: Clock) -> Array:
+        """Return ticks of this clock as ticks of another that holds them."""
+        if self.dtype.base == clock.dtype.base and not (self.follows_wall or clock.follows_wall):
+            return ticks
+        return clock.to_ticks(self.to_times(ticks))
 
     def factor_from(self, unit: pd.Timedelta | None) -> float:
         """Return the length, in this clock's unit, of the unit that an estimator was fitted in."""
@@ -122,15 +239,18 @@ class Clock:
         ticks = later - earlier
         return ticks if self.dtype.kind == "f" else ticks / self.ticks_per_unit
 
-    def after(self, ticks: Array, waits: Array) -> pd.Index:
-        """Return the times `waits` after `ticks`; a date too far off to write is NaT."""
+    def after(self, ticks: Array, waits: Array, step: float = 0.0) -> pd.Index:
+        """Return the times `waits` after `ticks`; a date too far off to write is NaT.
+
+        Waits that are multiples of a `step` stay exactly so.
+        """
         if self.unit is None:
             return pd.Index(ticks + waits)
         clock = self if self._fineness == "ns" else self._with_fineness("us")
-        start = clock.to_ticks(self.to_times(ticks))
-        steps = np.rint(waits * clock.ticks_per_unit)
-        fits = np.maximum(start, 0) + steps < 9.2e18
-        later = start + np.where(fits, steps, 0).astype(np.int64)
+        start, size = self.convert(ticks, clock), clock.grid(step).step or 1
+        steps = np.rint(waits * (clock.ticks_per_unit / size))
+        fits = np.maximum(start, 0) + steps * size < 9.2e18
+        later = start + np.where(fits, steps, 0).astype(np.int64) * size
         return clock.to_times(np.where(fits, later, pd.NaT.value))
 
     def to_waits(self, values: Any, name: str) -> Array:
@@ -160,8 +280,8 @@ class Clock:
 
     def wall_days(self, ticks: Array) -> Array:
         """Return dates as days since 1970-01-01, a Thursday, on the local wall clock."""
-        wall = self.to_times(ticks).tz_localize(None).asi8
-        return wall / (_DAY / np.timedelta64(1, self._fineness))
+        wall = ticks if self.follows_wall else self.to_times(ticks).tz_localize(None).asi8
+        return wall / self.day
 
 
 def _describe(dtype: Any) -> str:

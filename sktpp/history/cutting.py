@@ -9,6 +9,7 @@ import numpy as np
 from sktpp.history.log import Log
 from sktpp.history.rows import CENSORED, UNKNOWN, Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs, take_or
+from sktpp.history.store import Store
 from sktpp.limits import check_size
 
 
@@ -34,7 +35,16 @@ def event_rows(log: Log) -> Rows:
         outcome[last], until[last] = CENSORED, log.end[silent]
     sequence = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
     rows = Rows.build(store, sequence, stop, cutoff, outcome, until)
-    return _split_at_cutoffs(rows) if len(store.cutoffs) else rows
+    if log.since is not None:
+        rows = _rows_since(rows, log.since.take(rows.sequence))
+    return _split_at_cutoffs(rows) if len(store.cutoffs) and len(rows) else rows
+
+
+def _rows_since(rows: Rows, since: Array) -> Rows:
+    """Drop the rows before `since`. A wait for an event that spans it resumes there."""
+    if rows.store.is_series:
+        return rows[rows.cutoff >= since]
+    return replace(rows, cutoff=np.maximum(rows.cutoff, since))[rows.until >= since]
 
 
 def _check_rows(n_rows: int) -> None:
@@ -53,7 +63,12 @@ def _split_at_cutoffs(rows: Rows) -> Rows:
     """Turn each wait that spans a cutoff into a censored row and a row that resumes."""
     grid = rows.store.cutoffs
     low = np.searchsorted(grid, rows.cutoff, side="right")
-    # An event at a cutoff is known there, and starts a row of its own.
+    if rows.store.may_tie:
+        # More may follow a record in its tick, so a cutoff at its time needs a row of its own. Only
+        # the table's very start has nothing before it to be split from.
+        is_opening = rows.is_start & (rows.cutoff == rows.cutoff.min())
+        low = np.where(is_opening, low, np.searchsorted(grid, rows.cutoff, side="left"))
+    # An event at a cutoff is known there.
     high = np.where(
         rows.outcome == CENSORED,
         np.searchsorted(grid, rows.until, side="right"),
@@ -65,6 +80,7 @@ def _split_at_cutoffs(rows: Rows) -> Rows:
     ends = run_ranges(run_offsets(splits + 1)[:-1], splits)
     pieces.until[ends] = pieces.cutoff[ends + 1] = grid[run_ranges(low, splits)]
     pieces.outcome[ends] = CENSORED
+    pieces.knows_tick[ends + 1] = True
     return pieces
 
 
@@ -84,8 +100,17 @@ def series_rows(log: Log, horizons: Array | None) -> Rows:
             targets = rows.cutoff + np.ceil(steps * (1 - 1e-15)).astype(np.int64)
         tails = rows.store.offsets[rows.sequence + 1]
         outcome = search_runs(rows.store.times, rows.stop, tails, targets)
-        rows, outcome = rows[outcome < tails], outcome[outcome < tails]
+        kept = (outcome < tails) & ~_repeats(outcome.reshape(-1, len(horizons)), horizons).ravel()
+        rows, outcome = rows[kept], outcome[kept]
     return replace(rows, outcome=outcome.astype(np.int32), until=rows.store.times[outcome])
+
+
+def _repeats(outcomes: Array, horizons: Array) -> Array:
+    """Mark, as ``(moments, horizons)``, where a shorter horizon has found the same record."""
+    order = np.argsort(horizons)
+    repeats = np.zeros(outcomes.shape, bool)
+    repeats[:, order[1:]] = outcomes[:, order[1:]] == outcomes[:, order[:-1]]
+    return repeats
 
 
 def count_rows(log: Log, horizons: Array) -> tuple[Rows, Array]:
@@ -93,6 +118,7 @@ def count_rows(log: Log, horizons: Array) -> tuple[Rows, Array]:
     store = log.store
     heads, tails = store.offsets[:-1], store.offsets[1:]
     begins = store.starts if log.start is None else log.start
+    begins = begins if log.since is None else np.maximum(begins, log.since)
     low = np.searchsorted(store.cutoffs, begins)
     high = np.where(
         store.finished,
@@ -104,18 +130,19 @@ def count_rows(log: Log, horizons: Array) -> tuple[Rows, Array]:
     sequence = np.repeat(np.arange(len(counts)), counts * len(horizons))
     cutoff = np.repeat(store.cutoffs[run_ranges(low, counts)], len(horizons))
     horizon = np.resize(horizons, len(cutoff))
-    until = _window_ends(cutoff, horizon * store.clock.ticks_per_unit, store.ends[sequence])
+    until = _window_ends(store, sequence, cutoff, horizon)
     stop, outcome = (
         search_runs(store.times, heads[sequence], tails[sequence], ticks, side="right")
         for ticks in (cutoff, until)
     )
-    return Rows.build(store, sequence, stop, cutoff, outcome, until), horizon
+    return Rows.build(store, sequence, stop, cutoff, outcome, until, knows_tick=True), horizon
 
 
-def _window_ends(cutoff: Array, steps: Array, ends: Array) -> Array:
+def _window_ends(store: Store, sequence: Array, cutoff: Array, horizon: Array) -> Array:
     """Return the last tick of each window. Rounding must not push one past the end of watching."""
+    steps = horizon * store.clock.ticks_per_unit
     if cutoff.dtype.kind == "f":
-        until = cutoff + steps
+        until, ends = cutoff + steps, store.watch_ends[sequence]
         return np.where(abs(until - ends) <= 4 * np.spacing(abs(until) + steps), ends, until)
     # A float cannot count the nanoseconds of months, which are then meant to be round.
     thousands = np.rint(steps / 1000)
@@ -131,8 +158,10 @@ def live_rows(log: Log) -> Rows:
     cutoff = log.end
     if cutoff is None:
         cutoff = store.times[tails - 1]
-        cutoff = cutoff if log.start is None else np.maximum(cutoff, log.start)
+        for bound in (log.start, log.since):
+            cutoff = cutoff if bound is None else np.maximum(cutoff, bound)
     begun = (tails > heads) | (log.start is not None and log.start <= cutoff)
     sequence = np.flatnonzero(begun & ~store.finished)
     outcome = np.full(len(sequence), UNKNOWN)
-    return Rows.build(store, sequence, tails[sequence], cutoff[sequence], outcome, cutoff[sequence])
+    now, has_as_of = cutoff[sequence], log.end is not None
+    return Rows.build(store, sequence, tails[sequence], now, outcome, now.copy(), has_as_of)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import unicodedata
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_list_like
+from pandas.api.types import is_hashable, is_list_like
 
 from sktpp.history.runs import Array, take_or
 
@@ -26,6 +28,11 @@ def preview(items: Any, most: int = 5) -> str:
     """Write the first few items for an error message."""
     shown = ", ".join(map(repr, pd.Index(items)[:most].tolist()))
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def preview_spellings(labels: Any) -> str:
+    """Write labels that look alike so that their difference shows."""
+    return preview(labels).encode("ascii", "backslashreplace").decode()
 
 
 def where(values: Any, mask: Any) -> str:
@@ -49,15 +56,49 @@ def as_text(labels: Any) -> pd.Index:
 
 def spelling(labels: Any) -> pd.Index:
     """Return labels as text without case, spacing or invisible characters."""
-    spaced = (" ".join(str(label).split()).casefold() for label in labels)
-    return pd.Index(["".join(filter(str.isprintable, text)) for text in spaced], dtype=object)
+    return pd.Index([_as_seen(str(label)).casefold() for label in labels], dtype=object)
+
+
+def _as_seen(text: str) -> str:
+    """Return one form for all texts that look the same."""
+    words = unicodedata.normalize("NFKC", text).split()
+    visible = ("".join(filter(str.isprintable, word)) for word in words)
+    return " ".join(filter(None, visible))
+
+
+def _looks(labels: pd.Index) -> pd.Index:
+    """Return `_as_seen` of many labels, of which only the few that are not plain ASCII need it."""
+    text = as_text(labels)
+    is_odd = np.asarray(text.str.contains("[^ -~]|  "), bool)
+    if not is_odd.any():
+        return text
+    seen = text.to_numpy(object, copy=True)
+    seen[is_odd] = [_as_seen(each) for each in seen[is_odd]]
+    return pd.Index(seen, dtype=object)
+
+
+@contextmanager
+def single_labels(column: pd.Series) -> Iterator[None]:
+    """Explain a failure to tell a column's labels apart, if its cells hold lists or the like."""
+    try:
+        yield
+    except (TypeError, ValueError, NotImplementedError) as error:
+        several = np.array([not is_hashable(cell) for cell in column], bool)
+        if not several.any():
+            raise
+        raise ValueError(
+            f"Column {column.name!r} holds {column[several].iloc[0]!r}{where(column, several)}, "
+            "but each cell must be one label or number. Give each item a record of its own with "
+            "DataFrame.explode, or join the items with .str.join(',')."
+        ) from error
 
 
 def read_codes(column: pd.Series) -> tuple[Array, pd.Index]:
     """Return int32 codes, -1 where missing, and the sorted distinct values."""
     if column.dtype.kind == "i" and len(column) and (dense := _read_dense(column)):
         return dense
-    codes, distinct = pd.factorize(column, sort=True)
+    with single_labels(column):
+        codes, distinct = pd.factorize(column, sort=True)
     return codes.astype(np.int32), distinct
 
 
@@ -97,13 +138,14 @@ def read_ids(column: pd.Series) -> tuple[Array, pd.Index]:
     """Return the codes and the ids of a sequence column. Case tells ids apart; spaces do not."""
     codes, ids = read_codes(column)
     if ids.dtype.kind in "OU":
-        text = as_text(ids)
+        text = _looks(ids)
         codes, ids = _without_blanks(codes, ids, text)
-        if not text.is_unique and (alike := as_text(ids).duplicated(keep=False)).any():
+        if not text.is_unique and (alike := _looks(ids).duplicated(keep=False)).any():
             raise ValueError(
-                f"Column {column.name!r} has ids that differ only by spaces or dtype: "
-                f"{preview(ids[alike])}{where(column, column.isin(ids[alike]))}. Unify them with "
-                ".astype(str).str.strip(), or give them ids of their own."
+                f"Column {column.name!r} has ids that differ only by spaces, Unicode form or "
+                f"dtype: {preview_spellings(ids[alike])}{where(column, column.isin(ids[alike]))}. "
+                "Unify them with .astype(str).str.normalize('NFKC').str.strip(), or give them ids "
+                "of their own."
             )
     if codes.min() < 0:
         raise ValueError(
@@ -138,9 +180,10 @@ def check_spellings(column: pd.Series, labels: pd.Index, what: str) -> None:
         alike = labels[spelt == spelt[spelt.duplicated()][0]]
         rarest = column[column.isin(alike)].value_counts().index[-1]
         raise ValueError(
-            f"Column {column.name!r} has {what} that differ only by case, spaces or dtype: "
-            f"{preview(alike)}, with {rarest!r}{where(column, column.isin([rarest]))}. Unify them, "
-            "for example with .str.strip().str.lower(), or keep them apart with "
+            f"Column {column.name!r} has {what} that differ only by case, spaces, Unicode form or "
+            f"dtype: {preview_spellings(alike)}, with {rarest!a}"
+            f"{where(column, column.isin([rarest]))}. Unify them, for example with "
+            ".str.normalize('NFKC').str.strip().str.lower(), or keep them apart with "
             ".astype('category')."
         )
 
@@ -153,9 +196,9 @@ def match_labels(found: pd.Index, known: pd.Index, name: Hashable) -> Array:
         respelt = new[spelling(new).isin(spelling(absent))]
         if len(respelt):
             raise ValueError(
-                f"Column {name!r} holds {preview(respelt)}, which training wrote as "
-                f"{preview(absent[spelling(absent).isin(spelling(respelt))])}. Write them as in "
-                "training, or the model would take them for unknown."
+                f"Column {name!r} holds {preview_spellings(respelt)}, which training wrote as "
+                f"{preview_spellings(absent[spelling(absent).isin(spelling(respelt))])}. Write "
+                "them as in training, or the model would take them for unknown."
             )
     return places
 

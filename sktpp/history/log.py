@@ -9,15 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sktpp.history.arrivals import find_sign_of_arrivals
 from sktpp.history.bounds import bound_ticks, names_column, read_bound_column, read_moment
 from sktpp.history.clock import Clock
 from sktpp.history.columns import get_column, read_time_column, read_values
+from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import is_missing, preview, read_ids, read_types, spelling
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.store import Schema, Store
 from sktpp.history.times import read_times
 from sktpp.limits import MAX_RECORDS
+
+CONTINUATION = "continuation"
+"""The column in which `sample` numbers its paths."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Log:
         The static columns, in the store's order.
     start, end : ndarray of shape (n_sequences,), or None
         Ticks between which each sequence was watched.
+    since : ndarray of shape (n_sequences,), or None
+        Tick from which rows are wanted.
     placeholders : Index or None
         Labels of the records without a time, which stand for empty sequences.
     """
@@ -38,6 +45,7 @@ class Log:
     static: dict[Hashable, pd.Series]
     start: Array | None
     end: Array | None
+    since: Array | None
     placeholders: pd.Index | None
 
     def check_placeholders(self) -> None:
@@ -65,10 +73,12 @@ def read_log(
     *,
     static: tuple[Hashable, ...],
     start: Any,
+    since: Any,
     end: Any,
     end_name: str,
     cutoffs: Any,
     unit: Any,
+    resolution: Any,
 ) -> Log:
     """Check and sort the records, leaving out those after `end`, which errors call `end_name`."""
     records, times = _read_frame(records, schema)
@@ -77,13 +87,14 @@ def read_log(
         codes, ids = np.zeros(len(records), np.int32), pd.RangeIndex(1)
     else:
         codes, ids = read_ids(get_column(records, schema.sequence, "sequence"))
+    _check_continuations(records, schema, static, codes, ids)
 
     clock = Clock.of(times, unit)
     bounds = {
         name: read_bound_column(records, value, name, codes, ids)
         if names_column(records, value, name, schema, clock)
         else read_moment(value, name)
-        for name, value in (("start", start), (end_name, end))
+        for name, value in (("start", start), ("since", since), (end_name, end))
         if value is not None
     }
     grid = None if cutoffs is None else read_times(cutoffs, "cutoffs")
@@ -91,6 +102,8 @@ def read_log(
         raise ValueError("cutoffs holds a missing time. Leave it out.")
     for name, bound in (*bounds.items(), ("cutoffs", grid)):
         clock = clock if bound is None else clock.holding(bound, name)
+    clock = clock.with_resolution(resolution)
+    clock = clock.spanning(times, *bounds.values(), *([] if grid is None else [grid]))
 
     order: Array | slice = slice(None)
     placeholders = None
@@ -98,13 +111,19 @@ def read_log(
         _check_timeless(records, schema, timeless, codes)
         placeholders, order = records.index[timeless], np.flatnonzero(~timeless)
         times, codes = times[order], codes[order]
-    ticks = clock.to_ticks(times)
+    clock = clock.on_wall_if_coarse(times)
     limits = {name: bound_ticks(bound, clock, len(ids)) for name, bound in bounds.items()}
+    ticks, limits, order, codes = _round_to_resolution(clock, times, limits, order, codes)
     first, last = limits.get("start"), limits.get(end_name)
     goes_on = np.zeros(len(ids), bool)
     if last is not None and len(ticks) and ticks.max() > last.min():
         goes_on[codes[ticks > last[codes]]] = True
-        order, codes, ticks = _pick(np.flatnonzero(ticks <= last[codes]), order, codes, ticks)
+        seen = np.flatnonzero(ticks <= last[codes])
+        if first is not None and len(bounds["start"]) == 1 and placeholders is None:
+            is_future = np.bincount(codes[seen], minlength=len(ids)) == 0
+            waits = clock.between(first[codes], ticks)
+            _check_existence(records, schema, codes, waits, ids[is_future], start, end_name)
+        order, codes, ticks = _pick(seen, order, codes, ticks)
     if not _is_sorted(codes, ticks):
         order, codes, ticks = _pick(_sort(codes, ticks), order, codes, ticks)
 
@@ -126,21 +145,28 @@ def read_log(
         ids=ids,
         starts=starts if first is None else np.minimum(starts, first),
         ends=take_or(ticks, np.where(heads < 0, -1, offsets[1:] - 1), starts),
+        watch_ends=starts,
         finished=(heads >= 0) & ~goes_on,
         vocabulary=vocabulary,
         cutoffs=ticks[:0].copy() if grid is None else np.unique(clock.to_ticks(grid)),
     )
     finished = store.finished if schema.terminal is True else _find_finished(store, schema.terminal)
     ends = store.ends if last is None else np.where(finished, store.ends, last)
-    store = replace(store, ends=ends, finished=finished)
+    if last is None:
+        watch_ends = np.where(finished, clock.never, ends)
+    else:  # A finished sequence without an end of its own was watched as long as any.
+        has_end = last != clock.never
+        longest = np.maximum(ends, last[has_end].max()) if has_end.any() else last
+        watch_ends = np.where(has_end, last, longest)
+    store = replace(store, ends=ends, watch_ends=watch_ends, finished=finished)
     for name, bound in bounds.items():
-        if bound.hasnans and (unset := bound.isna() & (~finished | (name == "start"))).any():
+        if bound.hasnans and (unset := bound.isna() & (~finished | (name != end_name))).any():
             raise ValueError(
                 f"{name} is missing for sequences {preview(ids[unset])}. Fill it in: "
                 "only a finished sequence can do without its end."
             )
     columns = {name: get_column(records, name, "static").iloc[order] for name in static}
-    return Log(store, columns, first, last, placeholders)
+    return Log(store, columns, first, last, limits.get("since"), placeholders)
 
 
 def as_frame(records: Any) -> pd.DataFrame:
@@ -169,6 +195,62 @@ def _read_frame(records: pd.DataFrame, schema: Schema) -> tuple[pd.DataFrame, pd
         if empty.any():
             return _read_frame(records[~empty], schema)
     return records, times
+
+
+def _round_to_resolution(
+    clock: Clock, times: pd.Index, limits: dict[str, Array], order: Array | slice, codes: Array
+) -> tuple[Array, dict[str, Array], Array | slice, Array]:
+    """Round times that are finer than the user's `resolution` down to it, keeping their order."""
+    ticks = clock.to_ticks(times)
+    if not clock.step:
+        return ticks, limits, order, codes
+    grid = Grid.through(ticks[sample_positions(len(ticks))], clock.grid(clock.step).step)
+    if grid.holds(ticks).all():
+        return ticks, limits, order, codes
+    order, codes, ticks = _pick(_sort(codes, ticks), order, codes, ticks)
+    starts = {name: grid.floor(limits[name]) for name in ("start", "since") if name in limits}
+    return grid.floor(ticks), limits | starts, order, codes
+
+
+def _check_existence(
+    records: pd.DataFrame,
+    schema: Schema,
+    codes: Array,
+    waits: Array,
+    future: pd.Index,
+    start: Any,
+    end_name: str,
+) -> None:
+    """Refuse to count the `future` sequences as silent if they plainly did not exist yet."""
+    if not len(future):
+        return
+    sign = find_sign_of_arrivals(codes, waits, _read_events(records, schema, slice(None))[0])
+    if sign:
+        raise ValueError(
+            f"Got start={start!r}, which says that every sequence existed by then. But {sign}, "
+            f"and the sequences {preview(future)} have records only after {end_name}. Pass since "
+            "instead, so that each begins at its first record; or, if all did exist, give start "
+            "as a column."
+        )
+
+
+def _check_continuations(
+    records: pd.DataFrame, schema: Schema, static: tuple[Hashable, ...], codes: Array, ids: pd.Index
+) -> None:
+    """Refuse to read several of the paths that `sample` drew as one sequence."""
+    name, used = CONTINUATION, (schema.sequence, schema.time, schema.event, *schema.values, *static)
+    while name in used and name != schema.sequence:
+        name += "_"
+    if name not in records.columns or name in used or records[name].dtype.kind not in "iu":
+        return
+    pairs = pd.DataFrame({"code": codes, "path": records[name].array}).drop_duplicates()
+    merged = pairs["code"][pairs["code"].duplicated()].unique()
+    if len(merged) and pairs["path"].is_unique:
+        raise ValueError(
+            f"Column {name!r} numbers several simulated paths of the sequences "
+            f"{preview(ids[merged])}, which would be merged into one. Pass sequence={name!r}, or "
+            "drop the column if it does not come from sample."
+        )
 
 
 def _read_events(

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sktpp.history.clock import Clock
-from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
+from sktpp.history.grid import Grid
+from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs, take_or
 from sktpp.history.store import Store, concat_stores
 
 CENSORED = -1
@@ -17,7 +18,7 @@ CENSORED = -1
 UNKNOWN = -2
 """The outcome of a row made for live prediction."""
 
-FIELDS = ("sequence", "stop", "cutoff", "outcome", "until", "ignored")
+FIELDS = ("sequence", "stop", "cutoff", "outcome", "until", "knows_tick", "ignored")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +38,9 @@ class Rows:
         position after the window's last record.
     until : ndarray
         Tick of the outcome, of the censoring, or of the window's end.
+    knows_tick : ndarray of bool
+        Whether the row knows all records at the time of its cutoff. One that is made by a record,
+        `start` or `since` does not.
     ignored : ndarray of bool
         Rows to which `fit` gives no weight.
     """
@@ -47,17 +51,34 @@ class Rows:
     cutoff: Array
     outcome: Array
     until: Array
+    knows_tick: Array
     ignored: Array
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "knows_tick" not in state:  # Formats 0 and 1.
+            is_silent = self.cutoff > self.origin if len(self.store.ids) else False
+            is_placed = np.isin(self.cutoff, self.store.cutoffs) | (self.outcome == UNKNOWN)
+            is_window = self.store.schema.target == "count"
+            vars(self)["knows_tick"] = (is_silent & is_placed) | is_window
 
     @classmethod
     def build(
-        cls, store: Store, sequence: Array, stop: Array, cutoff: Array, outcome: Array, until: Array
+        cls,
+        store: Store,
+        sequence: Array,
+        stop: Array,
+        cutoff: Array,
+        outcome: Array,
+        until: Array,
+        knows_tick: bool = False,
     ) -> Rows:
         """Make rows of which none is ignored."""
         sequence, stop, outcome = (
             positions.astype(np.int32, copy=False) for positions in (sequence, stop, outcome)
         )
-        return cls(store, sequence, stop, cutoff, outcome, until, np.zeros(len(stop), bool))
+        flags = np.full(len(stop), knows_tick), np.zeros(len(stop), bool)
+        return cls(store, sequence, stop, cutoff, outcome, until, *flags)
 
     def __len__(self) -> int:
         return len(self.stop)
@@ -66,13 +87,35 @@ class Rows:
         return Rows(self.store, *(getattr(self, field)[which] for field in FIELDS))
 
     def on(self, clock: Clock) -> Rows:
-        """Return the same rows on an equal or finer clock."""
+        """Return the same rows on another clock that holds them."""
         if clock == self.store.clock:
             return self
-        cutoff, until = (
-            clock.to_ticks(self.store.clock.to_times(ticks)) for ticks in (self.cutoff, self.until)
-        )
+        cutoff = self.store.clock.convert(self.cutoff, clock)
+        until = self.store.clock.convert(self.until, clock)
         return replace(self, store=self.store.on(clock), cutoff=cutoff, until=until)
+
+    def on_grid(self, grid: Grid) -> Rows:
+        """Return the rows with all times on a grid.
+
+        Times are rounded down. Only a start between two steps moves up, to the first time at which
+        it can see a record.
+        """
+        if not grid.step or (grid.step == 1 and self.cutoff.dtype.kind == "i"):
+            return self
+        rows = replace(self, store=self.store.on_grid(grid))
+        moved = np.arange(len(self))
+        if rows.store.times is self.store.times:
+            is_exact = grid.holds(self.cutoff) & grid.holds(self.until)
+            is_late = self.cutoff < rows.store.starts.take(self.sequence)
+            moved = np.flatnonzero(~is_exact | is_late)
+            if not len(moved):
+                return rows
+        given, origin = self[moved], rows[moved].origin
+        begin = np.where(given.is_start, grid.ceil(given.cutoff), grid.floor(given.cutoff))
+        cutoff, until, knows_tick = self.cutoff.copy(), self.until.copy(), self.knows_tick.copy()
+        cutoff[moved], until[moved] = np.maximum(begin, origin), grid.floor(given.until)
+        knows_tick[moved] &= (given.latest >= 0) | (begin >= origin)
+        return replace(rows, cutoff=cutoff, until=until, knows_tick=knows_tick)
 
     @property
     def first(self) -> Array:
@@ -90,6 +133,22 @@ class Rows:
     def origin(self) -> Array:
         """Tick from which each row's gap is measured: its last record, or else the start."""
         return take_or(self.store.times, self.latest, self.store.starts.take(self.sequence))
+
+    @property
+    def is_start(self) -> Array:
+        """Which rows stand just before their cutoff's tick, as `start` and `since` make them."""
+        return ~self.knows_tick & ((self.latest < 0) | (self.cutoff > self.origin))
+
+    @property
+    def n_tied(self) -> Array:
+        """How many known records have the time of each row's last."""
+        times, latest, first = self.store.times, self.latest, self.first
+        counts = (latest >= 0).astype(np.int32)
+        later = np.flatnonzero(latest > first)
+        tied = later[times[latest[later]] == times[latest[later] - 1]]
+        earliest = search_runs(times, first[tied], latest[tied], times[latest[tied]])
+        counts[tied] = self.stop[tied] - earliest
+        return counts
 
     def with_outcomes(self) -> Rows:
         """Return rows that know their outcomes too."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Literal
@@ -11,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from sktpp.history.clock import Clock
+from sktpp.history.grid import Grid
 from sktpp.history.labels import take_labels
-from sktpp.history.runs import Array, run_offsets
+from sktpp.history.runs import Array, run_offsets, take_or
+from sktpp.storage import Cached
 
 Target = Literal["event", "gap", "remaining", "count", "values"]
 
@@ -30,7 +32,7 @@ class Schema:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Store:
+class Store(Cached):
     """Records ordered by sequence, then time. Never changed once built.
 
     Attributes
@@ -55,6 +57,8 @@ class Store:
         Tick at which watching began, or of the first record if that is earlier.
     ends : ndarray of shape (n_sequences,)
         Tick at which the sequence finished, or else watching stopped.
+    watch_ends : ndarray of shape (n_sequences,)
+        Tick at which watching stopped, also after a finish; ``clock.never`` if it never did.
     finished : ndarray of shape (n_sequences,)
         Whether the last record finished the sequence.
     vocabulary : Index
@@ -75,14 +79,25 @@ class Store:
     ids: pd.Index
     starts: Array
     ends: Array
+    watch_ends: Array
     finished: Array
     vocabulary: pd.Index
     cutoffs: Array
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "watch_ends" not in state:  # Formats 0 and 1.
+            state["watch_ends"] = np.where(state["finished"], state["clock"].never, state["ends"])
+        vars(self).update(state)
 
     @property
     def is_series(self) -> bool:
         """Whether the records are measurements to forecast rather than events."""
         return self.schema.target == "values"
+
+    @property
+    def may_tie(self) -> bool:
+        """Whether a row made by a record may see further events at that record's time."""
+        return not self.is_series and self.clock.step != 0
 
     @property
     def first_records(self) -> Array:
@@ -100,15 +115,44 @@ class Store:
         """Positions of the records that are not hidden."""
         return np.flatnonzero(~self.hidden)
 
+    def remember(self, key: Hashable, work: Callable[[], Any]) -> Any:
+        """Return the result of `work`, which reads every record and so is done once per `key`."""
+        results = vars(self).setdefault("_results", {})
+        if key not in results:
+            results[key] = work()
+        return results[key]
+
     def on(self, clock: Clock) -> Store:
-        """Return the same records on an equal or finer clock."""
+        """Return the same records on another clock that holds them."""
         if clock == self.clock:
             return self
-        times, starts, ends, cutoffs = (
-            clock.to_ticks(self.clock.to_times(ticks))
-            for ticks in (self.times, self.starts, self.ends, self.cutoffs)
+        return self.remember(clock, lambda: self._convert(clock))
+
+    def _convert(self, clock: Clock) -> Store:
+        is_endless = self.watch_ends == self.clock.never
+        watch_ends = np.where(is_endless, self.ends, self.watch_ends)
+        return replace(
+            self,
+            clock=clock,
+            times=self.clock.convert(self.times, clock),
+            starts=self.clock.convert(self.starts, clock),
+            ends=self.clock.convert(self.ends, clock),
+            watch_ends=np.where(is_endless, clock.never, self.clock.convert(watch_ends, clock)),
+            cutoffs=self.clock.convert(self.cutoffs, clock),
         )
-        return replace(self, clock=clock, times=times, starts=starts, ends=ends, cutoffs=cutoffs)
+
+    def on_grid(self, grid: Grid) -> Store:
+        """Return the records with their times rounded down to a grid."""
+
+        def round_times() -> Store:
+            is_exact = grid.holds(self.times).all()
+            times = self.times if is_exact else grid.floor(self.times)
+            heads = np.where(np.diff(self.offsets) > 0, self.offsets[:-1], -1)
+            starts = grid.ceil(self.starts)
+            starts = np.minimum(starts, take_or(times, heads, starts))
+            return replace(self, times=times, starts=starts, ends=grid.floor(self.ends))
+
+        return self.remember(grid, round_times) if grid.step else self
 
     def with_values(self, names: tuple[Hashable, ...]) -> Store:
         """Return the same records with their values in the order that a fitted model knows."""
@@ -152,6 +196,7 @@ def concat_stores(stores: Sequence[Store]) -> Store:
             ("values", head.schema.values, other.schema.values),
             ("terminal", head.schema.terminal, other.schema.terminal),
             ("unit", head.clock.unit, other.clock.unit),
+            ("resolution", head.clock.resolution, other.clock.resolution),
         ):
             if ours != theirs:
                 raise ValueError(
@@ -162,6 +207,14 @@ def concat_stores(stores: Sequence[Store]) -> Store:
             clock = clock.holding(other.clock.to_times(ticks), "A joined table's time")
     if not others:
         return head
+    clock = replace(clock, follows_wall=all(store.clock.follows_wall for store in stores))
+    clock = clock.spanning(
+        *(
+            store.clock.to_times(ticks)
+            for store in stores
+            for ticks in (store.starts, store.times, store.ends)
+        )
+    )
     stores = [store.on(clock) for store in stores]
     vocabulary = head.vocabulary.append([other.vocabulary for other in others]).unique()
 
@@ -184,6 +237,7 @@ def concat_stores(stores: Sequence[Store]) -> Store:
         ids=head.ids.append([other.ids for other in others]),
         starts=joined("starts"),
         ends=joined("ends"),
+        watch_ends=joined("watch_ends"),
         finished=joined("finished"),
         vocabulary=vocabulary,
         cutoffs=reduce(np.intersect1d, (store.cutoffs for store in stores)),

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.history.array import HistoryArray, HistoryDtype
-from sktpp.history.labels import preview
+from sktpp.history.labels import preview, take_labels
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 from sktpp.history.times import read_times
@@ -49,7 +49,7 @@ def read_rows(X: Any) -> Rows:
 
 
 def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
-    if column.dtype == rows.store.clock.dtype:
+    if column.dtype == rows.store.clock.dtype and not rows.store.clock.follows_wall:
         ticks = np.asarray(column.array, column.dtype.base).view(rows.cutoff.dtype)
         if np.array_equal(ticks, rows.cutoff):
             return rows
@@ -60,7 +60,8 @@ def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
         raise ValueError(
             f"Column 'cutoff' is missing in rows {preview(column.index[times.isna()])}. Fill it in."
         )
-    rows = rows.on(rows.store.clock.holding(times, "Column 'cutoff'"))
+    clock = rows.store.clock.holding(times, "Column 'cutoff'")
+    rows = rows.on(clock.spanning(times, rows.store.clock.to_times(rows.origin)))
     cutoff = rows.store.clock.to_ticks(times)
     early = cutoff < rows.origin
     if early.any():
@@ -69,7 +70,48 @@ def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
             f"{preview(column.index[early])}. To predict from an earlier moment, use make_x with "
             "as_of. Pass the column through any ColumnTransformer unchanged."
         )
-    return replace(rows, cutoff=cutoff.copy())
+    return replace(rows, cutoff=cutoff.copy(), knows_tick=rows.knows_tick | (cutoff != rows.cutoff))
+
+
+def read_sequences(X: pd.DataFrame) -> pd.Series:
+    """Return each row's sequence id. The `sequence` column has the last word."""
+    if "sequence" in X.columns:
+        return X["sequence"]
+    rows = read_rows(X)
+    return pd.Series(take_labels(rows.store.ids, rows.sequence), X.index, name="sequence")
+
+
+def has_horizon(X: pd.DataFrame) -> bool:
+    """Return whether the table is of a kind that has a `horizon` column of its own."""
+    return X["history"].array.rows.store.schema.target in ("values", "count")
+
+
+def check_horizon(X: pd.DataFrame, rows: Rows) -> None:
+    """Refuse a `horizon` or `cutoff` that was edited, where the outcome belongs to the old one."""
+    if not has_horizon(X) or "horizon" not in X.columns:
+        return
+    clock, given = rows.store.clock, read_horizon(X)
+    true = clock.between(rows.cutoff, rows.until)
+    # A window ends on a stored tick, and a float is only so fine.
+    slack = 8 * np.spacing(abs(rows.until)) if clock.dtype.kind == "f" else 1 / clock.ticks_per_unit
+    is_window = rows.store.schema.target == "count"
+    wrong = abs(given - true) >= 1e-6 * true + slack * (1 if is_window else 0.5)
+    wrong |= rows.cutoff != X["history"].array.rows.on(clock).cutoff if is_window else False
+    if wrong.any():
+        raise ValueError(
+            f"Column 'horizon' or 'cutoff' was changed in rows {preview(X.index[wrong])}, but "
+            "their outcomes belong to the values that make_xy gave them. Pass the horizon and "
+            "cutoffs that you want to make_xy."
+        )
+
+
+def in_order_of(X: pd.DataFrame, values: Any) -> Any:
+    """Return a Series that has all of `X`'s labels in the order of `X`; anything else as it is."""
+    if not isinstance(values, pd.Series) or values.index.equals(X.index):
+        return values
+    if values.index.is_unique and X.index.isin(values.index).all():
+        return values.reindex(X.index)
+    return values
 
 
 def read_horizon(X: pd.DataFrame) -> Array:
@@ -81,7 +123,8 @@ def read_horizon(X: pd.DataFrame) -> Array:
 
 def covariate_names(X: pd.DataFrame) -> list[Any]:
     """Return the names of the columns that are not the table's own."""
-    return [name for name in X.columns if name not in RESERVED]
+    own = RESERVED if has_horizon(X) else set(RESERVED) - {"horizon"}
+    return [name for name in X.columns if name not in own]
 
 
 def with_rows(X: pd.DataFrame, rows: Rows) -> pd.DataFrame:

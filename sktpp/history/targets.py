@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
+from sktpp.history.censored import explain_censoring
 from sktpp.history.labels import take_labels
 from sktpp.history.rows import CENSORED, Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
-from sktpp.history.store import Target
 from sktpp.limits import check_size, check_types
 
 
-def make_target(rows: Rows, target: Target | None = None) -> pd.Series | pd.DataFrame:
-    """Return the rows' `y`, for their table's own target unless another is named."""
-    store, target = rows.store, target or rows.store.schema.target
+def make_target(rows: Rows) -> pd.Series | pd.DataFrame:
+    """Return the rows' `y`."""
+    store, target = rows.store, rows.store.schema.target
     if target == "values":
         return pd.DataFrame(store.logged[rows.outcome], columns=list(store.schema.values))
     if target == "count":
         return _counts(rows)
     if target == "event":
         types = take_labels(store.vocabulary, take_or(store.types, rows.outcome, -1))
-        return pd.Series(types, name=store.schema.event, copy=False)
+        return explain_censoring(pd.Series(types, name=store.schema.event, copy=False))
     lengths, is_seen = durations(rows)
     lengths[~is_seen] = np.nan
     return pd.Series(lengths, name=target, copy=False)
@@ -39,9 +41,19 @@ def durations(rows: Rows) -> tuple[Array, Array]:
     return store.clock.between(rows.cutoff, rows.until), rows.outcome >= 0
 
 
-def count_events(rows: Rows) -> Array:
-    """Return how many events each row's outcome holds."""
-    return rows.outcome - rows.stop if rows.store.schema.target == "count" else rows.outcome >= 0
+def scored_durations(rows: Rows) -> tuple[Array, Array, Array]:
+    """Return the positions of the rows whose times count in a score, and their `durations`."""
+    target = rows.store.schema.target
+    if target in ("count", "values"):
+        raise ValueError(
+            f"A table with target={target!r} has no waits to score. Build it with target='event', "
+            "'gap' or 'remaining'."
+        )
+    rows, kept = (rows, np.arange(len(rows))) if target == "remaining" else whole_waits(rows)
+    lengths, is_seen = durations(rows)
+    if not is_seen.any():
+        raise ValueError("Every row is censored, so there is no time to score. Pass more rows.")
+    return kept, lengths, is_seen
 
 
 def _counts(rows: Rows) -> pd.DataFrame:
@@ -55,7 +67,8 @@ def _counts(rows: Rows) -> pd.DataFrame:
     for column, kind in enumerate(kinds):
         before = np.flatnonzero(store.types == kind).searchsorted
         counts[:, column] = before(rows.outcome) - before(rows.stop)
-    is_cut_short = (rows.until > store.ends[rows.sequence]) & ~store.finished[rows.sequence]
+    # A sequence that finished early has a known count, but only quick ones do, so it is left out.
+    is_cut_short = rows.until > store.watch_ends[rows.sequence]
     counts[is_cut_short] = np.nan
     frame = pd.DataFrame(counts, columns=store.vocabulary[kinds].tolist())
     return frame if is_cut_short.any() else frame.astype(np.int64)
@@ -74,7 +87,51 @@ def as_waits(rows: Rows) -> tuple[Rows, Array | slice]:
     stop = run_ranges(rows.stop, sizes, np.int32)
     cutoff, until = take_or(store.times, stop - 1, 0), store.times.take(stop, mode="clip")
     outcome, last = stop.copy(), offsets[1:] - 1
-    cutoff[offsets[:-1]] = rows.cutoff
+    knows_tick = np.zeros(len(stop), bool)
+    cutoff[offsets[:-1]], knows_tick[offsets[:-1]] = rows.cutoff, True
     outcome[last], until[last] = CENSORED, np.minimum(rows.until, store.ends[rows.sequence])
-    waits = Rows(store, rows.sequence[owners], stop, cutoff, outcome, until, rows.ignored[owners])
-    return waits, owners
+    sequence, ignored = rows.sequence[owners], rows.ignored[owners]
+    waits = Rows(store, sequence, stop, cutoff, outcome, until, knows_tick, ignored)
+    is_open = (stop < store.offsets[sequence + 1]) | ~store.finished[sequence]
+    return waits[is_open], owners[is_open]
+
+
+def distinct_waits(rows: Rows) -> tuple[Rows, Array | slice]:
+    """Return `as_waits`, with each moment that several windows cover left to the first of them."""
+    if rows.store.schema.target != "count":
+        return rows, slice(None)
+    order = np.lexsort((rows.until, rows.cutoff, rows.sequence))
+    rows = rows[order]
+    reached = pd.DataFrame({"until": rows.until, "stop": rows.outcome}).groupby(rows.sequence)
+    until, stop = (np.roll(column.to_numpy(), 1) for _, column in reached.cummax().items())
+    overlaps = (np.diff(rows.sequence, prepend=-1) == 0) & (until > rows.cutoff)
+    rest = replace(
+        rows,
+        cutoff=np.where(overlaps, until, rows.cutoff),
+        stop=np.where(overlaps, stop, rows.stop),
+    )
+    is_left = ~overlaps | (until < rows.until)
+    waits, owners = as_waits(rest[is_left])
+    return waits, order[is_left][owners]
+
+
+def whole_waits(rows: Rows) -> tuple[Rows, Array]:
+    """Undo the cutting of waits at `cutoffs`. Return the rows, and the position that each had.
+
+    A row that was censored at a cutoff is followed to its event, or to the end of watching. A row
+    that resumes a wait whose earlier part is among the rows is left out.
+    """
+    store, is_censored = rows.store, rows.outcome == CENSORED
+    kept = np.arange(len(rows))
+    if rows.knows_tick.any():
+        # Sequences own disjoint records, so this sum names one wait of one sequence.
+        waits = rows.stop + rows.sequence
+        is_cut = is_censored & ~(rows.knows_tick & (rows.until == rows.cutoff))
+        cuts = pd.MultiIndex.from_arrays([waits[is_cut], rows.until[is_cut]])
+        resumes = pd.MultiIndex.from_arrays([waits, rows.cutoff]).isin(cuts)
+        kept = np.flatnonzero(~(resumes & rows.knows_tick))
+    rows, is_censored = rows[kept], is_censored[kept]
+    has_next = is_censored & (rows.stop < store.offsets[rows.sequence + 1])
+    outcome = np.where(has_next, rows.stop, rows.outcome)
+    ends = take_or(store.times, outcome, store.ends[rows.sequence])
+    return replace(rows, outcome=outcome, until=np.where(is_censored, ends, rows.until)), kept

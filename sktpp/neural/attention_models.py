@@ -140,7 +140,7 @@ class THPEstimator(BaseAttentionProcess):
     classes_ : ndarray of shape (n_classes,)
         The event types that the model predicts.
     resolution_ : float
-        The step in which the training clock ticks. Each gap is scored by its tick.
+        The step in which the training clock ticks; 0 if it is continuous.
     module_ : torch.nn.Module
         The trained network, on the CPU.
     history_ : skorch.history.History

@@ -114,6 +114,12 @@ class NumpyHazard(Hazard):
         mean, chances = self.inner.moments(inside, scale / self.scale, n_classes)
         return mean.cpu().numpy() * self.scale, chances.cpu().numpy()
 
+    def still_to_come(self, begin: Array, waits: Array, scale: float) -> Array:
+        if not self.inner.is_closed_form:
+            return super().still_to_come(begin, waits, scale)
+        start, widths = (to_tensor(each / self.scale, self.device) for each in (begin, waits))
+        return self.inner.still_to_come(start, widths, scale / self.scale).cpu().numpy()
+
     def draw(
         self, owners: Array, start: Array, width: Array, uniforms: Array, scale: float
     ) -> tuple[Array, Array, Array]:

@@ -97,6 +97,13 @@ class MixtureHazard(Hazard):
         chances = self._by_class(shares[:, None])[:, 0, :n_classes]
         return ((shares * means).sum(-1) - elapsed).clamp(min=0), chances
 
+    def still_to_come(self, begin: Tensor, waits: Tensor, scale: float) -> Tensor:
+        times = torch.cat([begin[:, None], begin[:, None] + waits], 1)
+        tails = (
+            torch.erfc(self._scores(times) / math.sqrt(2)) @ self.log_weights.exp()[..., None]
+        )[..., 0]
+        return torch.where(tails[:, :1] > 1e-280, tails[:, 1:] / tails[:, :1], 1.0)
+
     def draw(
         self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float
     ) -> tuple[Tensor, Tensor, Tensor]:

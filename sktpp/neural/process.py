@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sktpp.base import BasePointProcess, Hazard
+from sktpp.base import Hazard
 from sktpp.base.estimator import Table
-from sktpp.base.ticks import Spans, event_gaps, find_resolution
+from sktpp.base.gaps import GapProcess
+from sktpp.base.ticks import Spans, event_gaps
+from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 from sktpp.neural.continuation import NeuralState, recall
 from sktpp.neural.encoders import Encoder
@@ -29,15 +31,10 @@ from sktpp.training.batches import to_tensor
 from sktpp.training.model import NeuralModel
 
 
-class BaseNeuralProcess(NeuralModel, BasePointProcess):
+class BaseNeuralProcess(NeuralModel, GapProcess):
     """Base of neural point processes, which implement `_build_encoder` and `_build_head`.
 
     The parameters are as in `THPEstimator`. A model with more lists them all in its own `__init__`.
-
-    Attributes
-    ----------
-    resolution_ : float
-        The step in which the training clock ticks. Each gap is scored by its tick.
     """
 
     _rules: ClassVar = {"shortcuts": FLAG, **NeuralModel._rules}
@@ -93,13 +90,21 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
         """Return the latent variable between the encoder and the head, if the model has one."""
         return None
 
+    @property
+    def _reads_calendar(self) -> bool:
+        return hasattr(self, "tokenizer_") and self.tokenizer_.calendar
+
+    def _learn_ticks(self, rows: Rows) -> None:
+        super()._learn_ticks(rows)
+        if self._ticks(self.resolution_).is_coarse:
+            self._room_share_ = _fit_room(rows, self.resolution_)
+
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
         rows = table.rows
         if not hasattr(self, "tokenizer_"):
             gaps = event_gaps(rows)
-            self.resolution_ = find_resolution(gaps, self.mean_gap_)
             self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, self.calendar)
-        spans = Spans.of(rows, classes, self.resolution_, self.mean_gap_)
+        spans = Spans.of(rows, classes, table.ticks, self._room_share_ * table.ticks.width)
         spans = spans.divided_by(self.tokenizer_.scale)
         tape, openings, lasts = self._tokenize(table, torch.device("cpu"))
         budget = self.batch_size
@@ -182,3 +187,19 @@ class BaseNeuralProcess(NeuralModel, BasePointProcess):
             origins=rows.origin,
             waits=np.zeros(len(rows)),
         )
+
+
+def _fit_room(rows: Rows, step: float) -> float:
+    """Return the share of a step in which the rate of the next tick gives ties their chance.
+
+    A smooth rate could not otherwise tell that a clock of days has no ties, or a great many.
+    """
+    clock, has_event = rows.store.clock, rows.outcome >= 0
+    first = np.rint(clock.between(rows.origin, rows.cutoff) / step) + rows.knows_tick
+    last = np.rint(clock.between(rows.origin, rows.until) / step)
+    integrals = []
+    for tick, imagined in ((0, 0.5), (1, 1.0)):  # Without evidence, the share is a half.
+        n_at_risk = np.count_nonzero((first <= tick) & (last >= tick))
+        n_events = np.count_nonzero(has_event & (first <= tick) & (last == tick))
+        integrals.append(-np.log1p(-(n_events + imagined) / (n_at_risk + 2)))
+    return float(min(integrals[0] / integrals[1], 1))

@@ -9,6 +9,7 @@ import torch
 
 from sktpp.base.calendar import require_dates, waves, weekdays
 from sktpp.base.classes import Vocabulary
+from sktpp.base.marks import blurred_quantiles
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges
 from sktpp.neural.tape import MEMORIES, Tape
@@ -59,9 +60,11 @@ class Tokenizer:
         for column in range(len(centres)):
             marks = rows.store.values[rows.known_records(), column]
             marks = marks[~np.isnan(marks)]
-            centres[column] = np.median(marks) if len(marks) else 0
+            centres[column] = np.nan_to_num(blurred_quantiles(marks, 0.5))
             distances = abs(marks - centres[column])
-            spreads[column] = np.median(distances[distances > 0]) if distances.any() else np.inf
+            spread = blurred_quantiles(distances[distances > 0], 0.5)
+            # If one value alone stands apart, any scale tells it from the rest.
+            spreads[column] = np.nan_to_num(spread, nan=1.0) if distances.any() else np.inf
         classes = np.full(len(vocabulary.types) + 2, -1)
         if vocabulary.class_of_type is not None:
             classes[:-2] = np.maximum(vocabulary.class_of_type, -1)

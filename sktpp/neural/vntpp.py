@@ -12,7 +12,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import nn
 
 from sktpp.base.faces import NextEventMixin
-from sktpp.base.ticks import Spans
+from sktpp.base.ticks import Positions, Spans
 from sktpp.history.runs import Array
 from sktpp.limits import allocate, check_size
 from sktpp.neural.attention_models import BaseAttentionProcess
@@ -162,8 +162,8 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         check_size("The band", shape, "Ask for fewer rows at a time.")
         # All rows share the draws, so that none depends on which others come with it.
         draws = make_rng(random_state).standard_normal((n_samples, self._n_features_out))
-        sums, rows = np.zeros(shape), table.rows
-        times = rows.store.clock.between(rows.origin, rows.cutoff)[:, None] + waits[places]
+        at = Positions.of(table.rows, table.ticks, self._room_share_ * table.ticks.width)
+        sums, times = np.zeros(shape), at.begin[:, None] + waits[places]
         for positions, network, states, last, covariates in self._states(table):
             mean, log_std = cast(Latent, network.latent).posterior(states)
             for draw in to_tensor(draws, states.device, torch.float32):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 from sktpp.base.calendar import YEAR, require_dates, waves, weekdays
 from sktpp.base.compiled import compiled
 from sktpp.base.estimator import Table, TableModel, atomic_fit, require_rows
+from sktpp.base.suitability import check_event_column
 from sktpp.base.ticks import median_gap
-from sktpp.history.labels import match_labels
+from sktpp.history.labels import match_labels, preview
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.table import read_horizon, read_rows
@@ -72,6 +74,10 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
     one-hot encoded. A missing value is replaced by the last known before it, or else by the
     training mean. Times are in the unit of the training table.
 
+    A model learns what a silence means only from rows that stand in one, as `cutoffs` makes them.
+    If training had none, an event row that does is refused, and a series' row is described from
+    its last record, with a horizon that is longer by the silence.
+
     Parameters
     ----------
     n_lags : int, default=7
@@ -95,6 +101,13 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
     _uses_covariates = True
     _uses_values = True
     _rules: ClassVar = {"n_lags": COUNT, "max_types": at_least(0), "calendar": FLAG}
+    # These serve formats 0 and 1.
+    _event_column_: tuple[Any] | None = None
+    _knows_silence_ = True
+
+    @property
+    def _reads_calendar(self) -> bool:
+        return self._is_dated_
 
     def __init__(
         self, n_lags: int = 7, *, half_lives: Any = None, max_types: int = 50, calendar: bool = True
@@ -122,6 +135,8 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         self.means_ = pd.DataFrame(store.values[known]).mean().fillna(0).to_numpy()
         self._is_series_ = store.is_series
         self._is_dated_ = self.calendar and store.clock.is_dated
+        self._event_column_ = (store.schema.event,)
+        self._knows_silence_ = bool(len(store.cutoffs) or np.any(rows.cutoff > rows.origin))
         self._names_ = pd.Index([name for name, _ in self._describe(X[:1])], dtype=object)
         if not self._names_.is_unique:
             raise ValueError(
@@ -147,8 +162,36 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         check_is_fitted(self)
         return self._names_.to_numpy(copy=True)
 
-    def _describe(self, X: pd.DataFrame) -> Iterator[tuple[str, Array]]:
+    def _read_as_trained(self, X: pd.DataFrame) -> tuple[Table, Array]:
+        """Return the table and its horizons, in the form that the rows of training had."""
         table = self._read_table(X)
+        rows, store = table.rows, table.rows.store
+        if store.is_series != self._is_series_:
+            kind = "a series" if self._is_series_ else "events"
+            raise ValueError(
+                f"X has target={store.schema.target!r}, but HistoryFeaturizer was fitted on "
+                f"{kind}. Build both tables with the same target."
+            )
+        if self._event_column_ is not None and len(self.types_):
+            check_event_column(store, self._event_column_[0], self.types_)
+        horizon = read_horizon(X) * table.factor if self._is_series_ else np.zeros(len(X))
+        if self._knows_silence_:
+            return table, horizon
+        silence = store.clock.between(rows.origin, rows.cutoff)
+        if self._is_series_:
+            return replace(table, rows=replace(rows, cutoff=rows.origin)), horizon + silence
+        is_silent = rows.knows_tick & (silence > 0)
+        if is_silent.any():
+            raise ValueError(
+                f"The rows {preview(X.index[is_silent])} of X stand some time after their last "
+                "record, but no training row did, so a model would ignore that silence. Pass "
+                "cutoffs=[...] to make_xy, so that it learns from such rows too; or leave as_of "
+                "out, to predict from each last record."
+            )
+        return table, horizon
+
+    def _describe(self, X: pd.DataFrame) -> Iterator[tuple[str, Array]]:
+        table, horizon = self._read_as_trained(X)
         rows, store, clock = table.rows, table.rows.store, table.rows.store.clock
         latest, silence = rows.latest, clock.between(rows.origin, rows.cutoff)
         shown = np.append(0, np.cumsum(~store.hidden))
@@ -156,7 +199,6 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         yield "time_since_last", silence
         opening = take_or(store.times, np.where(latest < 0, -1, rows.first), rows.origin)
         yield "time_since_first", clock.between(opening, rows.cutoff)
-        horizon = read_horizon(X) * table.factor if self._is_series_ else np.zeros(len(X))
         if self._is_series_:
             yield "horizon", horizon
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.base.ticks import median_gap
+from sktpp.history.clock import Clock
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, last_where, run_offsets, run_ranges, take_or
 from sktpp.history.store import Store
@@ -70,7 +71,8 @@ class GridResampler(HistoryTransformer):
     """Puts a series' histories on a regular grid, with one record at the start of each bin.
 
     A bin without a value is missing. A row's last bin holds only what that row knows. Cutoffs,
-    horizons and outcomes stay as they are.
+    horizons and outcomes stay as they are. Bins of more than two hours follow the wall clock of
+    the training table's time zone, so a day's bin is that date when the clocks change too.
 
     Parameters
     ----------
@@ -88,6 +90,8 @@ class GridResampler(HistoryTransformer):
     """
 
     _rules: ClassVar = {"aggregate": one_of("mean", "sum", "last")}
+    _zone_: Any = None
+    """The training table's time zone. Formats 0 and 1 lack it, and take each table's own."""
 
     def __init__(
         self,
@@ -103,7 +107,7 @@ class GridResampler(HistoryTransformer):
     def _fit(self, rows: Rows) -> None:
         store = rows.store
         _require_series(store, "GridResampler")
-        self.unit_ = store.clock.unit
+        self.unit_, self._zone_ = store.clock.unit, store.clock.zone
         if self.origin is not None:
             store.clock.holding(read_times(self.origin, "origin"), "origin")
         if self.step is None:
@@ -116,12 +120,14 @@ class GridResampler(HistoryTransformer):
 
     def _transform(self, rows: Rows) -> Rows:
         _require_series(rows.store, "GridResampler")
-        rows, step, origins = self._lay_grid(rows)
+        rows, clock, step, origins = self._lay_grid(rows)
         store = rows.store
         lengths, first = np.diff(store.offsets), store.first_records
         owners = np.repeat(np.arange(len(lengths)), lengths)
-        since = store.times - origins[owners]
+        since = store.clock.convert(store.times, clock) - origins[owners]
         bins = since // step if since.dtype.kind == "i" else np.floor(since / step + 1e-9)
+        if clock.follows_wall:  # An hour that comes twice must not lead back into the last bin.
+            bins = pd.Series(bins).groupby(owners).cummax().to_numpy()
         lowest = take_or(bins, np.where(lengths > 0, store.offsets[:-1], -1), 0)
         n_bins = take_or(bins, np.where(lengths > 0, store.offsets[1:] - 1, -1), -1) - lowest + 1
         size = int(n_bins.sum()) + len(first)
@@ -144,6 +150,7 @@ class GridResampler(HistoryTransformer):
 
         counts = np.diff(bin_offsets)
         starts = np.repeat(origins + lowest * step, counts) + run_ranges(0, counts) * step
+        starts = clock.convert(starts, store.clock)
         grid = replace(
             store,
             times=merged(starts[cells], starts),
@@ -160,19 +167,22 @@ class GridResampler(HistoryTransformer):
             rows, store=grid, stop=stop.astype(np.int32), outcome=outcome.astype(np.int32)
         )
 
-    def _lay_grid(self, rows: Rows) -> tuple[Rows, Any, Array]:
-        """Return the rows on a clock that holds the grid, its step in ticks, and its origins."""
+    def _lay_grid(self, rows: Rows) -> tuple[Rows, Clock, Any, Array]:
+        """Return the rows on a clock that holds the grid, and its own clock, step and origins."""
         clock, step = rows.store.clock, self.step_
         step *= clock.factor_from(self.unit_)
         origin = None if self.origin is None else read_times(self.origin, "origin")
         clock = clock if origin is None else clock.holding(origin, "origin")
         clock = clock.holding(clock.after(np.zeros(1, rows.cutoff.dtype), np.array([step])), "step")
         rows = rows.on(clock)
+        if clock.zone is not None:
+            clock = clock.in_zone(self._zone_ or clock.zone, False).on_wall_for(step)
         store, ticks = rows.store, step * clock.ticks_per_unit
         heads = np.where(np.diff(store.offsets) > 0, store.offsets[:-1], -1)
-        origins = take_or(store.times, heads, 0)
+        origins = store.clock.convert(take_or(store.times, heads, 0), clock)
         origins[:] = origins if origin is None else clock.to_ticks(origin)
-        return rows, ticks if store.times.dtype.kind == "f" else max(round(ticks), 1), origins
+        ticks = ticks if store.times.dtype.kind == "f" else max(round(ticks), 1)
+        return rows, clock, ticks, origins
 
     def _aggregate(self, store: Store, cells: Array) -> tuple[Array, Array]:
         """Sum up each record's bin so far: with that record, and of shown records only."""

@@ -53,6 +53,10 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
     def _build_encoder(self, n_inputs: int) -> nn.Module:
         """Return an encoder of width `hidden_size`."""
 
+    @property
+    def _reads_calendar(self) -> bool:
+        return hasattr(self, "reader_") and bool(self.reader_.cycles)
+
     def _fit(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
         if not hasattr(self, "reader_"):
             self._learn_scales(table, horizon, targets, weights)

@@ -1,0 +1,140 @@
+"""Learning a training clock's resolution, and settling which one a later table is read with."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sktpp.base.ticks import Ticks
+from sktpp.history.clock import Clock
+from sktpp.history.grid import Grid, find_grid, sample_positions
+from sktpp.history.rows import Rows
+from sktpp.history.runs import Array, run_offsets
+from sktpp.history.store import Store
+
+_FEWEST_ON_COARSER = 20
+"""So many different times do not lie on a much coarser grid by chance, or as a typed example."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """The timestamps ``offset + k * step``, in a model's unit. A step of 0 is continuous.
+
+    `offset` is None if no timestamps were seen: in a model from parameters, or of format 0 or 1.
+    """
+
+    step: float = 0.0
+    offset: float | None = None
+
+    @classmethod
+    def learn(cls, rows: Rows) -> Resolution:
+        """Take the table's own, or else read it from the records that the rows reach."""
+        store = rows.store
+        sequences, lengths = rows.with_outcomes().reach()
+        offsets = run_offsets(lengths)
+        places = sample_positions(offsets[-1])
+        owners = np.searchsorted(offsets, places, side="right") - 1
+        times = store.times[store.offsets[sequences[owners]] + places - offsets[owners]]
+        if store.clock.step is not None:
+            return cls.through(times, store.clock, store.clock.step)
+        return cls._of(find_grid(times, store.clock.day), store.clock)
+
+    @classmethod
+    def through(cls, times: Array, clock: Clock, step: float) -> Resolution:
+        """Return the resolution of this step that these ticks lie on, if they do."""
+        finer = clock.holding_waits(step)
+        grid = Grid.through(clock.convert(times, finer), finer.grid(step).step)
+        return cls(step, grid.offset / finer.ticks_per_unit)
+
+    @classmethod
+    def _of(cls, grid: Grid, clock: Clock) -> Resolution:
+        return cls(grid.step / clock.ticks_per_unit, grid.offset / clock.ticks_per_unit)
+
+    def round(self, rows: Rows) -> tuple[Rows, Array]:
+        """Return the rows on these timestamps, and how far past its own each cutoff was."""
+        if self.step:
+            rows = rows.on(self._holding(rows.store.clock))
+        rounded = rows.on_grid(self._grid(rows.store.clock))
+        if rounded.cutoff is rows.cutoff:
+            return rounded, np.broadcast_to(0.0, len(rows))
+        return rounded, rows.store.clock.between(rounded.cutoff, rows.cutoff)
+
+    def for_table(self, store: Store, scale: float, is_fixed: bool) -> Resolution:
+        """Return the resolution to read a table with, for a model whose mean gap is `scale`.
+
+        That is the model's, unless the table declares or plainly shows another. A model that
+        `is_fixed` to the clock that it learned its gaps on refuses such a table.
+        """
+        clock, declared = store.clock, store.clock.step
+        if not is_fixed and declared is None and self.offset is None:
+            return self
+        times = store.times[sample_positions(len(store.times))]
+        if declared is not None and not np.isclose(declared, self.step, rtol=1e-6, atol=0):
+            found = self.through(times, clock, declared)
+        elif self.offset is None:
+            found = self.through(times, clock, self.step)
+            is_kept = self._is_coarse(scale) and found._count_strays(times, clock) == 0
+            return found if is_kept or not is_fixed else Resolution()
+        elif declared is None and self._is_too_coarse(times, clock, scale):
+            shifted = self.through(times, clock, self.step)
+            if not shifted._is_too_coarse(times, clock, scale):
+                return shifted
+            found = self._of(find_grid(times, clock.day), clock)
+        elif declared is None and len(times) >= _FEWEST_ON_COARSER:
+            grid = store.remember("coarse grid", lambda: _find_plain_grid(times, clock))
+            found = self._of(grid, clock)
+            # One customer may well come only on Mondays, and a week is 7 steps of a clock of days.
+            if found.step < max(10 * self.step, 0.05 * scale):
+                return self
+        else:
+            return self
+        if not is_fixed:
+            return found
+        if self._is_coarse(scale) or found._is_coarse(scale):
+            raise ValueError(self._explain(found, clock))
+        return self.through(times, clock, self.step) if self.offset is None else self
+
+    def _is_coarse(self, scale: float) -> bool:
+        return Ticks(self.step, self.step, scale).is_coarse
+
+    def _holding(self, clock: Clock) -> Clock:
+        return clock.holding_waits(self.step, self.offset or 0.0)
+
+    def _grid(self, clock: Clock) -> Grid:
+        return clock.grid(self.step, self.offset or 0.0)
+
+    def _count_strays(self, times: Array, clock: Clock) -> int:
+        finer = self._holding(clock)
+        return int(np.count_nonzero(~self._grid(finer).holds(clock.convert(times, finer))))
+
+    def _is_too_coarse(self, times: Array, clock: Clock, scale: float) -> bool:
+        """Return whether more times lie between the steps than the odd one in training could."""
+        return self._is_coarse(scale) and self._count_strays(times, clock) > 2 + len(times) / 10
+
+    def _explain(self, found: Resolution, clock: Clock) -> str:
+        ours, theirs = (_write(each.step, clock) for each in (self, found))
+        return (
+            f"The model learned its gaps on a clock with resolution={ours}, but the times in X "
+            f"have resolution={theirs}. Refit it on a table made with resolution={theirs}; or pass "
+            f"resolution={ours} to make_x or make_xy, which rounds finer times down and takes "
+            "coarser ones as exact."
+        )
+
+
+def _find_plain_grid(times: Array, clock: Clock) -> Grid:
+    """Return the grid of a table that has many times, and is not just evenly spaced."""
+    distinct = np.unique(times)
+    is_even = len(distinct) == len(times) and np.ptp(np.diff(distinct)) == 0
+    return Grid() if is_even or len(distinct) < _FEWEST_ON_COARSER else find_grid(times, clock.day)
+
+
+def _write(step: float, clock: Clock) -> str:
+    """Write a step as the user would pass it."""
+    if clock.unit is None or not step:
+        return f"{step:.9g}"
+    length = pd.Timedelta(round(step * clock.unit.value), "ns")
+    units = ("D", "h", "min", "s", "ms", "us", "ns")
+    unit = next(each for each in units if not length % pd.Timedelta(1, each))
+    return f"'{length // pd.Timedelta(1, unit)}{unit}'"

@@ -1,0 +1,33 @@
+"""Telling whether the sequences of a log can all have existed since one `start`."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from sktpp.history.runs import Array
+
+_FEWEST = 4
+"""Fewer sequences than this show no pattern."""
+
+
+def find_sign_of_arrivals(codes: Array, waits: Array, types: Array) -> str | None:
+    """Say what shows that sequences begin with their first record, if anything does.
+
+    Each record has its sequence's code, its wait since `start`, and its type's code.
+    """
+    records = pd.DataFrame({"code": codes, "wait": waits, "type": types})
+    records = records.sort_values("wait", kind="stable")
+    is_later = records["code"].duplicated()
+    first, later = records[~is_later], records[is_later]
+    if len(first) < _FEWEST:
+        return None
+    if len(later) and not first["type"].isin(later["type"]).any():
+        return "each opens with a type that never occurs later"
+    # Among sequences that all exist, first events thin out, and the waits for them spread at least
+    # as an exponential's do: by their mean, give or take 1 / sqrt(n). Steady arrivals give 0.58.
+    silences = first["wait"][first["wait"] > 0]
+    least_spread = min(1 - 2 / np.sqrt(max(len(silences), 1)), 0.7)
+    if silences.std() < least_spread * silences.mean():
+        return "new ones keep appearing throughout the log"
+    return None

@@ -1,0 +1,138 @@
+"""The grid on which a clock's timestamps lie: finding it, and rounding to it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sktpp.history.runs import Array
+
+_SLACK = 2e-3
+"""How far, in steps, writing a fraction with few digits may have moved a time off its grid."""
+_ON_GRID = 0.97
+"""The share of times that makes a grid. A log of dates may have a few records with a time."""
+_N_STRETCHES, _STRETCH = 32, 16
+"""A sample is stretches of neighbouring records, so that it has both short and long gaps."""
+_GROUP = 8
+"""So many times rarely share a longer step by chance, and rarely include one off the grid."""
+_MOST_DIVISIONS = 1000
+"""A fractional step is looked for down to this part of the short gaps."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The times ``offset + k * step``, in a clock's stored ticks. A step of 0 holds any time."""
+
+    step: Any = 0
+    offset: Any = 0
+
+    @classmethod
+    def through(cls, times: Array, step: Any) -> Grid:
+        """Return the grid of this step that nearly all `times` lie on, or else the one from 0."""
+        if not step or not len(times):
+            return cls(step)
+        grid = cls(step, _commonest(times % step))
+        return grid if grid.holds(times).mean() >= _ON_GRID else cls(step)
+
+    @property
+    def _slack(self) -> float:
+        is_whole = self.step % 1 == 0 and self.offset % 1 == 0
+        return 1e-10 if is_whole else _SLACK
+
+    def floor(self, times: Array) -> Array:
+        """Return the start of the step that each time is in."""
+        if not self.step:
+            return times
+        if times.dtype.kind == "i":
+            return (times - self.offset) // self.step * self.step + self.offset
+        return np.floor((times - self.offset) / self.step + self._slack) * self.step + self.offset
+
+    def ceil(self, times: Array) -> Array:
+        """Return the first time on the grid at or after each."""
+        return self.floor(times) + self.step * ~self.holds(times)
+
+    def holds(self, times: Array) -> Array:
+        """Return which times lie on the grid."""
+        if times.dtype.kind == "i" or not self.step:
+            return self.floor(times) == times
+        return abs(times - self.floor(times)) <= self._slack * self.step
+
+
+def sample_positions(n_records: int) -> Array:
+    """Return the positions of enough records to tell their grid from."""
+    if n_records <= _N_STRETCHES * _STRETCH:
+        return np.arange(n_records)
+    starts = np.arange(_N_STRETCHES) * n_records // _N_STRETCHES
+    return (starts[:, None] + np.arange(_STRETCH)).ravel()
+
+
+def find_grid(times: Array, day: int | None) -> Grid:
+    """Return the coarsest grid that nearly all of a sample of times lie on.
+
+    `day` is the length of a day on a clock of dates or durations, whose step divides a day or is
+    a week. A step that is also the only gap is a period, as of refills every 28 days, so the
+    clock is then taken to count days or whole numbers.
+    """
+    if times.dtype.kind == "f":
+        is_whole = (times == np.rint(times)) & (abs(times) < 2**53)
+        if not len(times) or is_whole.mean() < _ON_GRID:
+            return _find_fractional_grid(times)
+        grid = find_grid(times[is_whole].astype(np.int64), None)
+        return Grid(float(grid.step), float(grid.offset))
+    if not len(times):
+        return Grid()
+    step = _find_whole_step(times)
+    if not step:  # One time says no more than how round it is.
+        return Grid(math.gcd(day, int(times[0])) if day else 0)
+    gaps = np.diff(times)
+    is_period = bool(np.all(gaps[gaps > 0] == step))
+    if day and (is_period or step != 7 * day):
+        step = math.gcd(step, day)
+    elif is_period:
+        step = 1
+    return Grid.through(times, step)
+
+
+def _commonest(values: Array) -> Any:
+    distinct, counts = np.unique(values, return_counts=True)
+    return distinct[counts.argmax()].item()
+
+
+def _find_whole_step(times: Array) -> int:
+    """Return the longest step that divides nearly all differences; 0 if there are none."""
+    distances = times - _commonest(times)
+    distances = distances[distances != 0]
+    groups = distances[: len(distances) // _GROUP * _GROUP].reshape(_GROUP, -1)
+    steps = np.unique(np.gcd.reduce(groups, axis=0))
+    shares = (distances % steps[:, None] == 0).mean(axis=1) if len(steps) else steps
+    return int(steps[shares >= _ON_GRID].max(initial=np.gcd.reduce(distances, initial=0)))
+
+
+def _find_fractional_grid(times: Array) -> Grid:
+    """Try each whole part of a short gap as the step, and keep the longest that fits."""
+    ordered = np.sort(times)
+    gaps = np.sort(np.diff(ordered))
+    gaps = gaps[gaps > 16 * np.spacing(abs(times).max(initial=0))]
+    if not len(gaps):
+        return Grid()
+    # A few gaps fit some short step by chance, so with few the fit must be exact.
+    slack = _SLACK if len(gaps) >= 10 else 1e-6
+    steps = gaps[0] / np.arange(1, _MOST_DIVISIONS + 1)
+    for gap in gaps[1 : 2 * _GROUP : 2]:
+        counts = gap / steps
+        steps = steps[abs(counts - np.rint(counts)) < slack]
+    for step in steps[:_GROUP]:
+        # Errors grow with the number of steps, so the estimate is refined on ever longer lengths.
+        middle = ordered[len(ordered) // 2]
+        lengths = np.sort(np.append(gaps, abs(ordered - middle)))
+        for limit in step * 8.0 ** np.arange(1, math.log(lengths[-1] / step + 1, 8) + 2):
+            counts = lengths[lengths < limit] / step
+            fits = abs(counts - np.rint(counts)) < 0.1
+            step *= counts[fits].sum() / total if (total := np.rint(counts[fits]).sum()) else 1
+        counts = (times - middle) / step
+        if np.mean(abs(counts - np.rint(counts)) < slack) >= _ON_GRID:
+            return Grid(float(step), float(middle % step))
+    return Grid()
