@@ -35,7 +35,9 @@ def check_random_problem(seed, most_events=100_000):
         log["event"].astype("Int64").astype("category").cat.set_categories(range(n_types))
     )
 
-    X, y = make_xy(log, sequence="sequence", time="time", event="event", start=0, end=end)
+    # The solver maximises the textbook likelihood, which takes the times as exact.
+    columns = {"sequence": "sequence", "time": "time", "event": "event", "resolution": 0}
+    X, y = make_xy(log, **columns, start=0, end=end)
     truth = HawkesExpEstimator.from_parameters(baseline, adjacency, decay).score_samples(X).sum()
     with warnings.catch_warnings():
         warnings.simplefilter("error")

@@ -25,6 +25,7 @@ from sktpp.training.model import NeuralModel
 from tests.support import ORIGIN, each, event_log, quick, table_for
 
 COLUMNS = {"sequence": "case", "time": "when", "event": "what"}
+PATHS = {**COLUMNS, "sequence": "continuation"}
 DAY = pd.Timedelta(days=1)
 H = HawkesExpEstimator.from_parameters(0.5, 0.4, 2)
 S = pd.DataFrame({"t": [1, 2, 4]})
@@ -62,7 +63,7 @@ def test_the_closed_form_agrees_with_simulation():
 
 
 def test_simulated_events_do_not_bunch():
-    model = PoissonEstimator().fit(make_xy(S, time="t", start=0, end=6)[0])
+    model = PoissonEstimator().fit(make_xy(S, time="t", start=0, end=6, resolution=0)[0])
     fifth = model.sample(make_x(S, time="t"), 80, 10_000, 0).groupby("sample")["t"].nth(4) - 4
     assert_allclose([fifth.mean(), fifth.var()], [10, 20], rtol=0.05)
     found = model.forecast(make_x(S, time="t"), 20, [0.1, 0.9], n_samples=5000)
@@ -86,8 +87,8 @@ def test_simulations_pass_their_own_residual_test(estimator, tick):
     model = trained(estimator, *table_for(estimator, log, values="size", start=ORIGIN))
     first = log.groupby("case").head(1)[:1]
     paths = model.sample(make_x(first, **COLUMNS, values="size"), 10, 300, random_state=0)
-    whole = pd.concat([first.loc[[0] * 300].assign(case=range(300)), paths.dropna()])
-    X, y = make_xy(whole, **COLUMNS, values="size", end=paths["end"][0])
+    whole = pd.concat([first.loc[[0] * 300].assign(continuation=range(300)), paths.dropna()])
+    X, y = make_xy(whole, **PATHS, values="size", end=paths["end"][0])
     assert metrics.residual_test(model, X).pvalue > 0.002
     events = X[y.notna()]
     chances = model.intensity(
@@ -176,9 +177,7 @@ def test_the_answers_agree_with_each_other(estimator):
     forecast = model.forecast(X, 0.75, n_samples=3000)
     assert forecast.columns.tolist() == ["a", "b", "c", "total"]
     assert_allclose(counts["when"].groupby("row").mean(), forecast["total"], rtol=0.12)
-    assert (
-        len(make_xy(paths, **COLUMNS, start="start", end="end")[0]) == 9000 + paths["when"].count()
-    )
+    assert len(make_xy(paths, **PATHS, start="start", end="end")[0]) == 9000 + paths["when"].count()
 
 
 @each(BasePointProcess)
@@ -236,7 +235,7 @@ def test_remaining_time_is_learned_from_censored_cases(estimator, terminal):
         5 * np.log(2), rel=0.2
     )
     paths = model.estimator_.sample(rows, 50, 5, random_state=0)
-    assert not (paths.groupby("case")["what"].shift() == "closed").any()
+    assert not (paths.groupby("continuation")["what"].shift() == "closed").any()
 
 
 def test_finishing_can_depend_on_the_number_of_events():

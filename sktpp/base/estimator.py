@@ -43,8 +43,7 @@ def atomic_fit(fit: Fit) -> Fit:
                 rule.check(name, getattr(self, name))
             return fit(self, *args, **kwargs)
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
 
     return cast(Fit, guarded)

@@ -11,12 +11,18 @@ from sklearn.metrics import r2_score
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.estimator import TableEstimator, atomic_fit, read_weights, require_outcomes
-from sktpp.base.outcomes import check_waits, next_classes
+from sktpp.base.estimator import (
+    TableEstimator,
+    atomic_fit,
+    check_order,
+    read_weights,
+    require_outcomes,
+)
+from sktpp.base.outcomes import as_series, check_waits, next_classes
 from sktpp.base.point_process import BasePointProcess
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows
-from sktpp.history.targets import scored_durations
+from sktpp.history.targets import durations, scored_durations
 from sktpp.parameters import NONE, PROBABILITY, Rule
 
 _PROCESS = Rule(
@@ -151,7 +157,7 @@ class WaitingTimeRegressor(_OptionalTarget, RegressorMixin, Face):
         return self.estimator_._predict_wait(X, self.quantile)
 
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
-        """Return R² on the rows that end in an event."""
+        """Return R² on the waits that end in an event, followed past any `cutoffs`."""
         check_is_fitted(self)
         rows = read_rows(X)
         require_outcomes(rows, "score")
@@ -160,9 +166,10 @@ class WaitingTimeRegressor(_OptionalTarget, RegressorMixin, Face):
                 f"X has target={rows.store.schema.target!r}, but the model was fitted with "
                 f"target={self.target_!r}. Build both tables with the same target."
             )
-        if y is not None:
-            check_waits(y, rows)
         kept, lengths, is_seen = scored_durations(rows)
+        given = as_series(y, len(rows)).to_numpy(np.float64, na_value=np.nan)
+        check_order(X, y, given, np.where(*durations(rows)[::-1], np.nan)[:, None])
+        lengths = np.where(np.isnan(given[kept]), lengths, given[kept])
         seen = kept[is_seen]
         weights = read_weights(sample_weight, X)[seen]
         return float(r2_score(lengths[is_seen], self.predict(X.iloc[seen]), sample_weight=weights))

@@ -147,17 +147,14 @@ class NextEventProcess(TableModel, ABC):
 
     def _sees_openings(self, rows: Rows) -> bool:
         """Return whether training on these rows tells the model how a sequence begins."""
+        # A rate in continuous time holds from the outset, unless sequences open in their own way.
+        has_opening_type = len(self.types_) > np.count_nonzero(self.vocabulary_.counts)
+        if not (self._learns_gaps or has_opening_type) or np.any(rows.stop == rows.first):
+            return True
+        # Some rows of a table with `start` may be held out, and must still be scored.
         store = rows.store
         sequences = np.flatnonzero(np.diff(store.offsets))
-        heads = store.offsets[sequences]
-        if len(heads) < len(store.ids) or np.any(store.starts[sequences] < store.times[heads]):
-            return True
-        if np.any(rows.stop == rows.first):
-            return True
-        # A rate in continuous time holds from the outset, unless sequences open in their own way.
-        vocabulary = self.vocabulary_
-        has_opening_type = len(vocabulary.types) > np.count_nonzero(vocabulary.counts)
-        return not (self._learns_gaps or has_opening_type)
+        return bool(np.any(store.starts[sequences] < store.times[store.offsets[sequences]]))
 
     def _check_event_column(self, rows: Rows) -> None:
         if self._event_column_ is not None:
@@ -300,7 +297,7 @@ class NextEventProcess(TableModel, ABC):
         order = np.lexsort((rows.knows_tick, rows.cutoff, rows.stop, rows.sequence))
         (silence, tick), has_event = parts[order].T, rows.outcome[order] >= 0
         within = -np.log1p(make_rng(random_state).random(len(tick)) * np.expm1(-tick))
-        events_before = np.cumsum(has_event) - has_event
+        events_before: Array = np.cumsum(has_event) - has_event
         gaps = np.bincount(events_before, silence + within * has_event)[: has_event.sum()]
         return gaps, np.arange(len(X))[owners][order][has_event]
 

@@ -24,7 +24,7 @@ def check_event_column(store: Store, trained: Hashable | None, types: pd.Index) 
     else:
         found = pd.Index(store.vocabulary.tolist())
         is_known = match_labels(found, types, column) >= 0
-        suits = is_known.all() if trained is None else is_known.any() or not len(found)
+        suits = bool(is_known.all() if trained is None else is_known.any() or not len(found))
     if not suits:
         raise ValueError(
             f"X was built with event={column!r}, but the model was fitted with event={trained!r}, "

@@ -115,8 +115,10 @@ def _find_fractional_grid(times: Array) -> Grid:
     """Try each whole part of a short gap as the step, and keep the longest that fits."""
     ordered = np.sort(times)
     gaps = np.sort(np.diff(ordered))
-    gaps = gaps[gaps > 16 * np.spacing(abs(times).max(initial=0))]
-    if not len(gaps):
+    # One time that was summed up in two ways differs from itself by far less than any step.
+    noise = max(16 * np.spacing(abs(times).max(initial=0)), 1e-5 * gaps.sum() / max(len(gaps), 1))
+    gaps = gaps[gaps > noise]
+    if len(gaps) < 2:  # Any one gap is a multiple of itself.
         return Grid()
     # A few gaps fit some short step by chance, so with few the fit must be exact.
     slack = _SLACK if len(gaps) >= 10 else 1e-6

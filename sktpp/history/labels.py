@@ -142,10 +142,10 @@ def read_ids(column: pd.Series) -> tuple[Array, pd.Index]:
         codes, ids = _without_blanks(codes, ids, text)
         if not text.is_unique and (alike := _looks(ids).duplicated(keep=False)).any():
             raise ValueError(
-                f"Column {column.name!r} has ids that differ only by spaces, Unicode form or "
-                f"dtype: {preview_spellings(ids[alike])}{where(column, column.isin(ids[alike]))}. "
-                "Unify them with .astype(str).str.normalize('NFKC').str.strip(), or give them ids "
-                "of their own."
+                f"Column {column.name!r} has ids that differ only by spaces or dtype, or in "
+                f"Unicode form: {preview_spellings(ids[alike])}"
+                f"{where(column, column.isin(ids[alike]))}. Unify them with "
+                ".astype(str).str.normalize('NFKC').str.strip(), or give them ids of their own."
             )
     if codes.min() < 0:
         raise ValueError(
@@ -180,8 +180,8 @@ def check_spellings(column: pd.Series, labels: pd.Index, what: str) -> None:
         alike = labels[spelt == spelt[spelt.duplicated()][0]]
         rarest = column[column.isin(alike)].value_counts().index[-1]
         raise ValueError(
-            f"Column {column.name!r} has {what} that differ only by case, spaces, Unicode form or "
-            f"dtype: {preview_spellings(alike)}, with {rarest!a}"
+            f"Column {column.name!r} has {what} that differ only by case, spaces or dtype, or in "
+            f"Unicode form: {preview_spellings(alike)}, with {rarest!a}"
             f"{where(column, column.isin([rarest]))}. Unify them, for example with "
             ".str.normalize('NFKC').str.strip().str.lower(), or keep them apart with "
             ".astype('category')."

@@ -241,9 +241,10 @@ def _check_continuations(
     name, used = CONTINUATION, (schema.sequence, schema.time, schema.event, *schema.values, *static)
     while name in used and name != schema.sequence:
         name += "_"
-    if name not in records.columns or name in used or records[name].dtype.kind not in "iu":
+    if name not in records.columns or name in used or records[name].dtype.kind not in "iuf":
         return
-    pairs = pd.DataFrame({"code": codes, "path": records[name].array}).drop_duplicates()
+    pairs = pd.DataFrame({"code": codes, "path": records[name].array})
+    pairs = pairs.dropna().drop_duplicates()
     merged = pairs["code"][pairs["code"].duplicated()].unique()
     if len(merged) and pairs["path"].is_unique:
         raise ValueError(

@@ -11,12 +11,13 @@ from sktpp.history.censored import explain_censoring
 from sktpp.history.labels import take_labels
 from sktpp.history.rows import CENSORED, Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
+from sktpp.history.store import Target
 from sktpp.limits import check_size, check_types
 
 
-def make_target(rows: Rows) -> pd.Series | pd.DataFrame:
-    """Return the rows' `y`."""
-    store, target = rows.store, rows.store.schema.target
+def make_target(rows: Rows, target: Target | None = None) -> pd.Series | pd.DataFrame:
+    """Return the rows' `y`, for their table's own target unless another is named."""
+    store, target = rows.store, target or rows.store.schema.target
     if target == "values":
         return pd.DataFrame(store.logged[rows.outcome], columns=list(store.schema.values))
     if target == "count":
@@ -100,6 +101,7 @@ def distinct_waits(rows: Rows) -> tuple[Rows, Array | slice]:
     """Return `as_waits`, with each moment that several windows cover left to the first of them."""
     if rows.store.schema.target != "count":
         return rows, slice(None)
+    rows = replace(rows, until=np.minimum(rows.until, rows.store.ends[rows.sequence]))
     order = np.lexsort((rows.until, rows.cutoff, rows.sequence))
     rows = rows[order]
     reached = pd.DataFrame({"until": rows.until, "stop": rows.outcome}).groupby(rows.sequence)

@@ -55,7 +55,7 @@ class MixtureHazard(Hazard):
     def _log_masses(self, start: Tensor, width: Tensor) -> Tensor:
         """Return the log chance of each component and a gap within these stretches."""
         start = start.clamp(min=_EARLIEST)
-        ratio = torch.log1p((width / start).clamp(_EARLIEST, 1e30))[..., None]
+        ratio = torch.log1p((width / start).clamp(_EARLIEST, 1e38))[..., None]
         span = ratio / self.spreads[:, None]
         middle = self._scores(start) + span / 2
         is_narrow = span * (1 + middle.abs()) < (0.2 if span.dtype == torch.float32 else 0.003)

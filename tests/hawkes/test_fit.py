@@ -54,7 +54,7 @@ def test_the_fit_is_the_brute_force_optimum(l1, l2):
         return l1 * adjacency.sum() + l2 / 2 * (adjacency**2).sum() - value
 
     best = minimize(loss, np.full(12, 0.2), bounds=[(1e-12, None)] * 12, tol=1e-13)
-    X, _ = make_xy(log, time="time", event="event", start=10, end=150, cutoffs=[40.05])
+    X, _ = make_xy(log, time="time", event="event", start=10, end=150, cutoffs=40.05, resolution=0)
     model = HawkesExpEstimator(2, l1=l1, l2=l2).fit(X.sample(frac=1, random_state=0))
     found = np.append(model.baseline_, model.adjacency_)
     assert loss(found) <= best.fun + 1e-8

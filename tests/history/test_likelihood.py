@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import poisson
 
 from sktpp import HawkesExpEstimator, PoissonEstimator, make_xy
 from tests.support import hawkes_log_likelihood
@@ -41,7 +42,22 @@ def test_hawkes_rows_sum_to_the_textbook_likelihood(records, start, end, cutoffs
 @given(RECORDS, CUTOFFS)
 def test_a_poisson_fit_reaches_the_closed_form_maximum(records, cutoffs):
     log = pd.DataFrame(records, columns=["case", "when", "what"])
-    X, y = make_xy(log, **COLUMNS, start=0, end=10, cutoffs=cutoffs)
+    X, y = make_xy(log, **COLUMNS, start=0, end=10, cutoffs=cutoffs, resolution=0)
     counts, watched = log["what"].value_counts(), 10 * log["case"].nunique()
     expected = (counts * np.log(counts / watched) - counts).sum()
     assert PoissonEstimator().fit(X, y).score_samples(X).sum() == pytest.approx(expected)
+
+
+@given(RECORDS, CUTOFFS, st.sampled_from([0.25, 1, 5]))
+def test_a_poisson_process_scores_the_counts_of_its_ticks(records, cutoffs, step):
+    log = pd.DataFrame(records, columns=["case", "when", "what"])
+    log["when"] = log["when"] // step * step
+    X, y = make_xy(log, **COLUMNS, start=0, end=10, cutoffs=cutoffs, resolution=step)
+    model, n_ticks = PoissonEstimator().fit(X, y), (10 / step + 1) * log["case"].nunique()
+    per_tick = log["what"].value_counts().sort_index() / n_ticks
+    assert model.rates_ * step == pytest.approx(per_tick.to_numpy())
+    # The chance of a tick's events in their order is that of its count, times each type's share.
+    counts, mean = log.groupby(["case", "when"]).size(), per_tick.sum()
+    expected = poisson.logpmf(counts, mean).sum() - mean * (n_ticks - len(counts))
+    expected += np.log(per_tick[log["what"]] / mean / step).sum()
+    assert model.score_samples(X).sum() == pytest.approx(expected)

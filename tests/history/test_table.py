@@ -26,15 +26,16 @@ def described(X, y):
     ]
 
 
-def brute_force_rows(log, start, end, cutoffs, terminal):
+def brute_force_rows(log, start, end, cutoffs, terminal, has_ticks):
     rows = []
     for case, records in log[log["when"] <= end].sort_values("when", kind="stable").groupby("case"):
         known, now = [], start
         for label, time, kind in [*records[["when", "what"]].itertuples(), (None, end, None)]:
             if now is not None and time >= now:
-                inside = [
-                    c for c in cutoffs if now < c < time or (now < c == time and kind is None)
-                ]
+                # A cutoff at a record's time has a row of its own, which knows the whole tick.
+                is_record = bool(known) and log["when"][known[-1]] == now
+                later = [c for c in cutoffs if now < c or (now == c and is_record and has_ticks)]
+                inside = [c for c in later if c < time or (c == time and kind is None)]
                 targets = [None] * len(inside) + [kind]
                 rows += [
                     (case, c, list(known), t) for c, t in zip([now, *inside], targets, strict=True)
@@ -56,16 +57,17 @@ def brute_force_rows(log, start, end, cutoffs, terminal):
     st.sampled_from([9, 11.5]),
     st.sets(st.sampled_from([1, 3, 3.5, 9, 20])),
     st.booleans(),
+    st.sampled_from([None, 0]),
 )
-def test_event_rows_match_brute_force(records, start, end, cutoffs, closes):
+def test_event_rows_match_brute_force(records, start, end, cutoffs, closes, resolution):
     log = pd.DataFrame(records, columns=["case", "when", "what"])
     if closes:
         log.loc[len(log)] = 0, 9, "z"
     terminal = ["z"] if closes else []
-    expected = brute_force_rows(log, start, end, sorted(cutoffs), terminal)
+    expected = brute_force_rows(log, start, end, sorted(cutoffs), terminal, resolution is None)
     options = {"start": start, "end": end, "cutoffs": sorted(cutoffs), "terminal": terminal}
     if expected:
-        assert described(*make_xy(log, **COLUMNS, **options)) == expected
+        assert described(*make_xy(log, **COLUMNS, **options, resolution=resolution)) == expected
 
 
 @given(
@@ -82,6 +84,7 @@ def test_series_rows_match_brute_force(records):
                 if len(later):
                     expected.append((case, now, later["when"].iloc[0] - now, later["u"].iloc[0]))
     X, y = make_xy(log, sequence="case", time="when", values="u", horizon=[0.1, 0.3])
+    expected = list(dict.fromkeys(expected))  # Two horizons may find one record.
     assert_allclose(np.column_stack([X["sequence"], X["cutoff"], X["horizon"], y]), expected)
 
 
@@ -149,7 +152,7 @@ def test_y_is_categorical_only_where_the_column_is():
 
 def test_answers_come_in_the_users_zone_across_a_clock_change():
     when = pd.to_datetime(["2024-03-30 12:00", "2024-03-31 12:00"]).tz_localize("Europe/Lisbon")
-    X, y = make_xy(pd.DataFrame({"when": when}), time="when", target="gap", unit="1h")
+    X, y = make_xy(pd.DataFrame({"when": when}), time="when", target="gap", unit="1h", resolution=0)
     assert y.tolist() == [23]
     assert PoissonEstimator().fit(X).predict_time(X)[0].isoformat() == when[1].isoformat()
 

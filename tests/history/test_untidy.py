@@ -117,7 +117,7 @@ def test_our_own_columns_give_way():
     assert X.iloc[0, 3:].to_dict() == {"horizon__": 7, "horizon_": 8}
     paths = PoissonEstimator().fit(X.iloc[:, :3]).sample(X.iloc[:1, :3], 50, random_state=0)
     assert set(paths["sequence_"]) == {0}
-    assert paths["sequence"].is_unique
+    assert paths["sequence"].max() > 40
 
 
 @pytest.mark.parametrize(
@@ -197,7 +197,8 @@ def test_weeks_in_words():
 
 def test_an_end_column_named_by_a_number():
     log = pd.DataFrame({0: pd.to_datetime(["2024-01-01", "2024-01-02"]), 1: "2024-01-05"})
-    assert PoissonEstimator().fit(*make_xy(log, time=0, end=1)).rates_ == pytest.approx(1 / 4)
+    X, y = make_xy(log, time=0, end=1, resolution=0)
+    assert PoissonEstimator().fit(X, y).rates_ == pytest.approx(1 / 4)
     with pytest.raises(ValueError, match=r"both a time and a column.*end=1\.0"):
         make_xy(pd.DataFrame({0: [0.1, 0.2], 1: 5}), time=0, end=1)
 

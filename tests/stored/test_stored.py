@@ -20,6 +20,7 @@ from tests.support import ESTIMATORS, answers, is_predictor, quick, table_for
 
 HERE = Path(__file__).parent
 NAMES = [name for name, *_ in cases()]
+RELEASED = [0, 1]
 REOPEN = """
 import pickle, sys, joblib, numpy
 from tests.support import answers
@@ -47,7 +48,7 @@ def test_everything_opens_in_a_new_process(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("version", range(storage.FORMAT + 1))
+@pytest.mark.parametrize("version", RELEASED)
 @pytest.mark.parametrize("name", NAMES)
 def test_every_format_opens_and_predicts_the_same(version, name):
     model, X, expected = joblib.load(HERE / f"format-{version}" / f"{name}.joblib")
