@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Literal
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
+from scipy.stats import trim_mean
 from sklearn.ensemble import IsolationForest
 from sklearn.utils.validation import check_is_fitted
 
+from sktpp.base.estimator import require_rows
 from sktpp.history.labels import take_labels
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
@@ -17,11 +21,15 @@ from sktpp.history.store import Store
 from sktpp.history.table import read_rows
 from sktpp.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
 from sktpp.preprocessing.bots import find_bots
-from sktpp.preprocessing.surprise import Column, Tracker
+from sktpp.preprocessing.extremes import largest_real_error
+from sktpp.preprocessing.placeholders import Placeholders, is_restless
+from sktpp.preprocessing.surprise import THRESHOLD, Column, Tracker, magnitude
 from sktpp.preprocessing.transformer import HistoryTransformer
 
 _MOST_LEARNED = 100_000
 """How many records the trackers and forests learn from."""
+_LARGEST = 1e30
+"""Surprises are cut to this for the forests, which work in float32."""
 
 
 class IsolationForestFilter(HistoryTransformer):
@@ -29,7 +37,9 @@ class IsolationForestFilter(HistoryTransformer):
 
     A value is compared with what its column's earlier values predict, so a trend, a cycle, a
     change of level or a long wait is not an outlier. It turns missing if it is far off and an
-    isolation forest finds so large an error rare in that column.
+    isolation forest finds so large an error rare in that column. The long tail of marks, or of a
+    skewed or bursty series, does not count as far off. Placeholders such as -999 turn missing in
+    runs of any length.
 
     `fit_transform` also marks rows for `fit` to give no weight: in a series those whose outcome
     is an outlier, and in an event table all rows of a sequence that is far busier than the rest,
@@ -55,7 +65,8 @@ class IsolationForestFilter(HistoryTransformer):
     n_outliers_ : int
         Values removed from the training histories and outcomes. `outliers` lists them.
     outlying_sequences_ : Index
-        Ids of the event sequences that `fit_transform` marks.
+        Ids of the event sequences that `fit_transform` marks. A pickle leaves them out, and
+        `outlying_sequences` finds them again.
     """
 
     _rules: ClassVar = {
@@ -71,7 +82,7 @@ class IsolationForestFilter(HistoryTransformer):
         self,
         contamination: Literal["auto"] | float = "auto",
         *,
-        threshold: float = 5.0,
+        threshold: float = THRESHOLD,
         detrend: bool = True,
         n_estimators: int = 50,
         random_state: Seed = None,
@@ -83,33 +94,45 @@ class IsolationForestFilter(HistoryTransformer):
         self.random_state = random_state
 
     def _fit(self, rows: Rows) -> None:
-        store, seed = rows.store, int(make_rng(self.random_state).integers(2**31))
-        self.value_names_, self.unit_ = store.schema.values, store.clock.unit
-
-        def grow(points: Array) -> IsolationForest:
-            options = {"contamination": self.contamination, "random_state": seed}
-            return IsolationForest(n_estimators=self.n_estimators, **options).fit(points)
-
+        store = rows.store
+        self.value_names_ = store.schema.values
+        self.unit_ = store.clock.unit
+        self._seed_ = _draw_seed(self.random_state)
         self.trackers_: list[Tracker] = []
         self.forests_: list[IsolationForest] = []
+        self._placeholders_: list[Placeholders] = []
         self._extremes_: list[float] = []
         sequences, lengths = rows.with_outcomes().reach()
         reached = run_ranges(store.offsets[sequences], lengths)
-        lengths = np.diff(run_offsets(lengths).clip(max=_MOST_LEARNED))
-        records = reached[:_MOST_LEARNED]
         if self.detrend:
-            for column in self._columns(store, records, run_offsets(lengths)):
-                self.trackers_.append(Tracker.learn(column, float(self.threshold)))
-                sizes = abs(self.trackers_[-1].surprises(column))[~np.isnan(column.values)]
-                self.forests_.append(grow(np.append(sizes, 0).clip(max=1e30)[:, None]))
-                self._extremes_.append(sizes.max(initial=0))
+            offsets = run_offsets(lengths).clip(max=_MOST_LEARNED)
+            for column in self._columns(store, reached[:_MOST_LEARNED], offsets):
+                self._learn_column(column, store.is_series)
         elif self.value_names_:
-            self._medians_ = pd.DataFrame(store.values[reached]).median().fillna(0).to_numpy()
-            self.forests_.append(grow(self._filled(store.values[reached])))
+            self._centres_ = np.array([_centre(values) for values in store.values[reached].T])
+            self.forests_.append(self._grow(self._filled(store.values[reached])))
         self.n_outliers_ = int(self._find(store)[reached].sum())
-        self.outlying_sequences_ = store.ids[:0]
-        if not store.is_series:
-            self.outlying_sequences_ = find_bots(rows, grow, self.contamination == "auto")
+        self.outlying_sequences_ = self._find_bots(rows)
+
+    def _learn_column(self, column: Column, is_series: bool) -> None:
+        # With a given contamination the forests alone decide, so no rule goes before them.
+        is_auto = self.contamination == "auto"
+        placeholders = Placeholders.learn(column.values) if is_auto else Placeholders()
+        is_code = placeholders.find(column)
+        keeps_moving = is_auto and is_restless(column.known(is_code))
+        tracker = Tracker.learn(column, is_code, float(self.threshold), keeps_moving)
+        if is_auto:
+            tracker = tracker.allowing(largest_real_error(tracker, column, is_code, is_series))
+        sizes = abs(tracker.surprises(column, is_code))
+        sizes = sizes[~np.isnan(column.values) & np.isfinite(sizes)].clip(max=_LARGEST)
+        self._placeholders_.append(placeholders)
+        self.trackers_.append(tracker)
+        self.forests_.append(self._grow(np.append(sizes, 0)[:, None]))
+        self._extremes_.append(magnitude(sizes.max()) if sizes.any() else 0.0)
+
+    def _grow(self, points: Array) -> IsolationForest:
+        options = {"contamination": self.contamination, "random_state": self._seed_}
+        return IsolationForest(n_estimators=self.n_estimators, **options).fit(points)
 
     def fit_transform(self, X: pd.DataFrame, y: Any = None) -> pd.DataFrame:
         """Fit, transform, and mark the rows that `fit` should give no weight."""
@@ -144,6 +167,19 @@ class IsolationForestFilter(HistoryTransformer):
             }
         )
 
+    def outlying_sequences(self, X: pd.DataFrame) -> pd.Index:
+        """Return the ids of the table's event sequences that are far busier than its others.
+
+        For the training table these are `outlying_sequences_`. A series has none.
+        """
+        check_is_fitted(self)
+        return self._find_bots(require_rows(read_rows(X), "search"))
+
+    def _find_bots(self, rows: Rows) -> pd.Index:
+        if rows.store.is_series:
+            return rows.store.ids[:0]
+        return find_bots(rows, self._grow, self.contamination == "auto")
+
     def _transform(self, rows: Rows) -> Rows:
         store = rows.store.with_values(self.value_names_)
         values = np.where(self._find(store), np.nan, store.values)
@@ -155,10 +191,11 @@ class IsolationForestFilter(HistoryTransformer):
         times = store.clock.between(store.times[store.first_records[records]], store.times[records])
         times /= store.clock.factor_from(self.unit_)
         hidden = store.hidden[records]
-        return [Column(values, times, hidden, offsets) for values in store.values[records].T]
+        columns = np.ascontiguousarray(store.values[records].T)  # Each is read several times.
+        return [Column(values, times, hidden, offsets) for values in columns]
 
     def _filled(self, values: Array) -> Array:
-        return np.where(np.isnan(values), self._medians_, values)
+        return np.where(np.isnan(values), self._centres_, values)
 
     def _find(self, store: Store) -> Array:
         """Return which of all the store's values are outliers."""
@@ -169,11 +206,63 @@ class IsolationForestFilter(HistoryTransformer):
             return found & ~np.isnan(store.values)
         is_auto = self.contamination == "auto"
         for index, column in enumerate(self._columns(store, slice(None), store.offsets)):
-            sizes = abs(self.trackers_[index].surprises(column)).clip(max=1e30)
+            is_code = self._placeholders_[index].find(column)
+            sizes = abs(self.trackers_[index].surprises(column, is_code))
             suspects = np.flatnonzero(sizes > (self.threshold if is_auto else 0))
             if len(suspects):
                 # A forest cannot tell how far beyond its training data a point lies.
                 is_beyond = sizes[suspects] > self._extremes_[index]
-                margins = self.forests_[index].decision_function(sizes[suspects, None])
+                points = sizes[suspects, None].clip(max=_LARGEST)
+                margins = self.forests_[index].decision_function(points)
                 found[suspects, index] = is_beyond | (margins < (-0.05 if is_auto else 0))
         return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        state.pop("outlying_sequences_", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "trackers_" in state and "_seed_" not in state:  # Fitted by sktpp 0.2 or earlier.
+            self._placeholders_ = [Placeholders() for _ in self.trackers_]
+            self._seed_ = self._recover_seed()
+            if "_medians_" in state:
+                self._centres_ = self.__dict__.pop("_medians_")
+
+    def _recover_seed(self) -> int:
+        """Return the seed of a fit that did not store it, or a fixed one if nothing tells it."""
+        if self.forests_:
+            return int(self.forests_[0].random_state)
+        return _draw_seed(self.random_state if isinstance(self.random_state, Integral) else 0)
+
+    # Copies would go through `__getstate__`, but they stay in memory and so may keep the ids.
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(deepcopy(vars(self), memo))
+        return twin
+
+    if not TYPE_CHECKING:  # Or type checkers would accept any attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "outlying_sequences_" and "trackers_" in vars(self):
+                raise AttributeError(
+                    "outlying_sequences_ holds sequence ids, so it is left out when a filter is "
+                    "pickled. Call outlying_sequences(X) with the training table to get them."
+                )
+            return object.__getattribute__(self, name)
+
+
+def _draw_seed(random_state: Seed) -> int:
+    return int(make_rng(random_state).integers(2**31))
+
+
+def _centre(values: Array) -> float:
+    """Return the mean of the middle half, which unlike the median is no one record's value."""
+    known = values[~np.isnan(values)]
+    return float(trim_mean(known, 0.25)) if len(known) > 1 else 0.0

@@ -1,0 +1,134 @@
+"""Telling the far end of a long tail from errors that lie beyond it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtrc
+
+from sktpp.history.runs import Array
+
+_FALSE_ALARM = 1e-3
+"""About the chance that a clean Pareto sample is cut. Lighter tails are cut more rarely still."""
+_N_NEIGHBOURS = 30
+"""Sizes from which a tail's slope is estimated: enough for an error of a fifth, yet local."""
+_N_FOR_SHAPE = 100
+"""Sizes from which its shape is judged: enough to tell a log-normal tail from an exponential."""
+_LEAST_GAP = 1.5
+"""Errors lie at least this many times as far out as the tail. A mere bend in it is no gap."""
+_CLUSTER_RATIO = 2
+"""A cluster is over this many times as dense as what lies around it. A gauge's ceiling is not."""
+FEWEST = 5
+"""With fewer sizes than this there is no tail to speak of."""
+_LEAST_SKEW = 1.3
+"""The ratio of the two sides at which a gamma law passes five deviations once in 10,000 draws."""
+_SKEW_NOISE = 5.0
+"""Three standard errors of that ratio's logarithm in a normal sample of n, times sqrt(n)."""
+
+
+def tail_end(sizes: Array, most_beyond: int, is_strict: bool = False) -> float:
+    r"""Return the largest size that the tail of `sizes` accounts for, or 0 if they are too few.
+
+    Number the sizes from the largest down. In a Pareto tail the scaled spacings
+    :math:`k \log(x_k / x_{k+1})` are independent and exponential (Rényi's representation), and
+    their mean is Hill's estimate of the slope. Sizes above a spacing that is too wide for the
+    slope below it are no part of the tail. It ends where one more spacing would be too wide.
+
+    Parameters
+    ----------
+    sizes : ndarray of shape (n_sizes,)
+        Distances from a centre. Zeros are left out.
+    most_beyond : int
+        More sizes than this are part of the data, however far off they lie.
+    is_strict : bool, default=False
+        Whether to end the tail below a cluster of sizes too, and to extend it as an exponential
+        one if it looks no heavier.
+    """
+    sizes = np.sort(sizes[sizes > 0])[::-1]
+    if len(sizes) < FEWEST:
+        return 0.0
+    most_beyond = min(most_beyond, len(sizes) // 2)
+    n_beyond = _count_past_gap(np.log(sizes), most_beyond)
+    if is_strict:
+        n_beyond = max(n_beyond, _count_in_cluster(sizes, most_beyond))
+    tail = sizes[n_beyond:]
+    end = np.exp(_extend(np.log(tail)))
+    if is_strict and _is_light(tail):
+        end = _extend(tail)
+    if n_beyond:
+        end = min(end, np.sqrt(tail[0]) * np.sqrt(sizes[n_beyond - 1]))
+    return float(end)
+
+
+def _count_past_gap(logs: Array, most: int) -> int:
+    """Return how many of these descending logarithms lie above a spacing that is too wide."""
+    ranks = np.arange(1, len(logs))
+    spacings = ranks * -np.diff(logs)
+    sums = np.cumsum(spacings)
+    ranks = ranks[:most]
+    # A cluster of errors inflates the ranks just below it, so its slope is taken further down.
+    n_below = np.minimum(np.maximum(_N_NEIGHBOURS, 2 * ranks), (len(logs) - ranks) // 2)
+    slopes = (sums[ranks + n_below - 1] - sums[ranks - 1]) / n_below
+    # The chances fall with the square of the rank, so that their sum stays small.
+    widest = slopes * _widest_ratio(_FALSE_ALARM / ranks**2, n_below)
+    is_gap = spacings[ranks - 1] > np.maximum(widest, ranks * np.log(_LEAST_GAP))
+    return int(ranks[is_gap].max(initial=0))
+
+
+def _count_in_cluster(sizes: Array, most: int) -> int:
+    """Return how many of these descending sizes lie in or above a cluster.
+
+    A tail thins out, so the band above any size holds fewer than the band below it. Spikes of
+    about one height reverse that, even where real extremes fill the gap beneath them.
+    """
+    edges = sizes[:most]
+    bands = np.outer([1 / _LEAST_GAP, 1, _LEAST_GAP, np.inf], edges)
+    below, above, beyond = np.diff(sizes[::-1].searchsorted(bands), axis=0)
+    # Around the median the density peaks by nature, so both bands must lie above it.
+    is_cluster = (above > _CLUSTER_RATIO * np.maximum(below, beyond)) & (
+        bands[0] > np.median(sizes)
+    )
+    # The share of both bands that the upper holds in a Pareto tail of index 1, which has no mean.
+    share = 1 / (1 + _LEAST_GAP)
+    chances = np.where(is_cluster, bdtrc(above - 1, above + below, share), 1)
+    return int(chances.argmin()) + 1 if chances.min(initial=1) < _FALSE_ALARM else 0
+
+
+def _extend(points: Array) -> float:
+    """Return how far the next of these descending points may lie, if their tail is exponential."""
+    excesses = _excesses(points, _N_NEIGHBOURS)
+    return float(points[0] + excesses.mean() * _widest_ratio(_FALSE_ALARM, len(excesses)))
+
+
+def _is_light(sizes: Array) -> bool:
+    """Return whether the largest sizes vary less than an exponential tail's would."""
+    excesses = _excesses(sizes, _N_FOR_SHAPE)
+    return len(excesses) >= _N_NEIGHBOURS and bool(excesses.std() < excesses.mean())
+
+
+def _excesses(points: Array, most: int) -> Array:
+    """Return how far the first of these descending points, half at most, lie above the next."""
+    count = min(most, len(points) // 2)
+    return points[:count] - points[count]
+
+
+def _widest_ratio(chance: Array | float, count: Array | int) -> Any:
+    """Return the ratio of an exponential to the mean of `count` others that has this chance."""
+    return count * (chance ** (-1 / count) - 1)
+
+
+def is_skewed(values: Array) -> bool:
+    """Return whether one side of the median is clearly the longer.
+
+    The sides reach to the outer deciles, which a few percent of spikes hardly move.
+    """
+    low, median, high = np.quantile(values, [0.1, 0.5, 0.9])
+    shorter, longer = sorted([median - low, high - median])
+    return bool(longer > shorter * max(_LEAST_SKEW, np.exp(_SKEW_NOISE / np.sqrt(len(values)))))
+
+
+def smallest_step(values: Array) -> float:
+    """Return the least distance between two different values, or 0 if all are the same."""
+    steps = np.diff(np.unique(values))
+    return float(steps.min()) if len(steps) else 0.0
