@@ -10,6 +10,7 @@ from sklearn.ensemble import IsolationForest
 
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
+from sktpp.history.targets import distinct_waits
 
 
 def find_bots(rows: Rows, grow: Callable[[Array], IsolationForest], is_auto: bool) -> pd.Index:
@@ -17,10 +18,13 @@ def find_bots(rows: Rows, grow: Callable[[Array], IsolationForest], is_auto: boo
 
     `grow` fits a forest. Unless `is_auto`, that alone decides.
     """
+    rows, _ = distinct_waits(rows)  # A count table's rows hold many events each, and may overlap.
     codes, ids = pd.factorize(rows.store.ids)
     present, codes = np.unique(codes[rows.sequence], return_inverse=True)
     counts = np.bincount(codes, rows.outcome >= 0)
-    watched = np.bincount(codes, rows.store.clock.between(rows.cutoff, rows.until))
+    # What is left of a window after the end of watching was not watched at all.
+    lengths = rows.store.clock.between(rows.cutoff, rows.until).clip(min=0)
+    watched = np.bincount(codes, lengths)
     if len(present) < 10 or not counts.any() or not watched.any():
         return ids[:0]
     # One typical event is added to each, so that a few quick events are no high rate.

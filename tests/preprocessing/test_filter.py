@@ -13,6 +13,7 @@ from sktpp import (
     make_xy,
 )
 from sktpp.datasets import make_hawkes
+from sktpp.history.table import read_rows
 from tests.support import quick
 
 DAYS = np.arange(1500)
@@ -128,3 +129,29 @@ def test_bots_get_no_weight(n_bots):
     model = make_pipeline(IsolationForestFilter(random_state=0), PoissonEstimator()).fit(X, y)
     assert model[0].outlying_sequences_.tolist() == list(range(200, 200 + n_bots))
     assert model[-1].rates_.item() == pytest.approx(0.5, rel=0.05)
+
+
+TABLES = {
+    "event": {},
+    "event with cutoffs": {"cutoffs": [3, 7, 11]},
+    "gap": {"target": "gap"},
+    "remaining": {"target": "remaining", "terminal": ["quit"]},
+    "remaining with cutoffs": {"target": "remaining", "terminal": ["quit"], "cutoffs": [3, 7]},
+    "one window": {"target": "count", "cutoffs": [0], "horizon": 20},
+    "overlapping windows": {"target": "count", "cutoffs": range(20), "horizon": [1, 5, 20]},
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_every_kind_of_table_shows_the_same_bots(kind):
+    log = make_hawkes(0.5, 0, 1, 20, 100, 0)[["sequence", "time"]].dropna().assign(what="click")
+    bot = pd.DataFrame({"sequence": 100, "time": np.linspace(0.1, 19.9, 400), "what": "click"})
+    # As quick as the bot, but too brief to be one, unless its events are counted twice.
+    brief = pd.DataFrame({"sequence": 101, "time": np.linspace(0.05, 0.6, 12), "what": "click"})
+    brief.loc[11, "what"] = "quit"
+    columns = {"sequence": "sequence", "time": "time", "event": "what", "terminal": ["quit"]}
+    X, _ = make_xy(pd.concat([log, bot, brief]), **columns | TABLES[kind], start=0, end=20)
+    step = IsolationForestFilter(random_state=0)
+    ignored = read_rows(step.fit_transform(X)).ignored
+    assert step.outlying_sequences_.tolist() == [100]
+    assert ignored.tolist() == (X["sequence"] == 100).tolist()
