@@ -10,10 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState, GradientState
 from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from skorch.callbacks import Checkpoint, Freezer, Initializer, LRScheduler
 
 import sktpp
 from sktpp import HawkesExpEstimator, IsolationForestFilter, SequenceKFold, dask_backend
@@ -98,6 +102,15 @@ except ValueError as error:
 """
 
 
+def launch_two(program, folder):
+    (folder / "fit.py").write_text(program)
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "CUDA_VISIBLE_DEVICES": ""}
+    command = [*launcher, *local, folder / "fit.py", folder]
+    subprocess.run(command, check=True, timeout=300, env=os.environ | settings)
+
+
 def test_two_processes_share_a_fit(tmp_path):
     plain = [sktpp.GapMixtureEstimator, sktpp.THPEstimator, sktpp.AttentionLSTMRegressor]
     models = [quick(cls, dropout=0, max_epochs=3) for cls in plain]
@@ -108,12 +121,7 @@ def test_two_processes_share_a_fit(tmp_path):
     ]
     fits = [(model.set_params(device="accelerate"), *table_for(model)) for model in models]
     (tmp_path / "fits").write_bytes(pickle.dumps(fits))
-    (tmp_path / "fit.py").write_text(SHARED)
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    local = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    settings = {"PYTHONPATH": str(Path(__file__).parents[1]), "CUDA_VISIBLE_DEVICES": ""}
-    command = [*launcher, *local, tmp_path / "fit.py", tmp_path]
-    subprocess.run(command, check=True, timeout=300, env=os.environ | settings)
+    launch_two(SHARED, tmp_path)
 
     (first, refusal), (second, _) = (pickle.loads((tmp_path / rank).read_bytes()) for rank in "01")
     found = [answers(model, X) for (model, _), (_, X, _) in zip(first, fits, strict=True)]
@@ -124,3 +132,59 @@ def test_two_processes_share_a_fit(tmp_path):
     assert first[-1][1] == "2"
     assert_array_equal(found[-1], found[-2])
     assert "different tables" in refusal
+
+
+STATE_FIRST = """
+import os, pickle, sys, pathlib, accelerate, torch
+accelerate.PartialState()
+folder = pathlib.Path(sys.argv[1])
+model, X, y = pickle.loads((folder / "fit").read_bytes())
+model.fit(X, y)
+n_processes = torch.distributed.get_world_size()
+(folder / os.environ["RANK"]).write_bytes(pickle.dumps((model, n_processes)))
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_processes_train_together_with_callbacks_after_the_user_made_a_state(tmp_path):
+    callbacks = [
+        Initializer("encoder.*bias*", fn=torch.nn.init.normal_),
+        Freezer("encoder.*", at=2),
+        LRScheduler("StepLR", step_size=1, gamma=0.5),
+        Checkpoint("train_loss_best", dirname=str(tmp_path), load_best=True),
+    ]
+    model = quick(sktpp.GapMixtureEstimator, dropout=0, max_epochs=3, callbacks=callbacks)
+    model.set_params(validation_fraction=0)
+    X, y = table_for(model)
+    (tmp_path / "fit").write_bytes(pickle.dumps((model.set_params(device="accelerate"), X, y)))
+    launch_two(STATE_FIRST, tmp_path)
+    (first, n_processes), (second, _) = (
+        pickle.loads((tmp_path / rank).read_bytes()) for rank in "01"
+    )
+    assert n_processes == 2
+    assert len(first.history_) > 1
+    assert first.history_ == second.history_  # Both hold the durations that the first one saved.
+    assert_array_equal(answers(first, X), answers(second, X))
+    alone = fitted(model, X, y, device="cpu")
+    assert_allclose(answers(first, X), answers(alone, X), rtol=2e-3, atol=1e-4)
+
+
+@pytest.fixture
+def forget_accelerate():
+    yield
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+
+
+@pytest.mark.usefixtures("forget_accelerate")
+def test_a_fit_is_silent_and_leaves_the_users_accelerate_settings_alone(capsys):
+    model = quick(sktpp.GapMixtureEstimator, verbose=False)
+    X, y = table_for(model)
+    expected = answers(fitted(model, X, y), X)
+    model.set_params(device="accelerate").fit(X, y)
+    accelerator = Accelerator(cpu=True, mixed_precision="bf16", gradient_accumulation_steps=4)
+    model.fit(X, y).set_params(device="cpu")
+    assert accelerator.mixed_precision == "bf16"
+    assert accelerator.gradient_accumulation_steps == 4
+    assert_array_equal(answers(model, X), expected)
+    assert capsys.readouterr().out == ""

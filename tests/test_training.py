@@ -1,6 +1,8 @@
 """What all estimators that train through skorch share."""
 
+import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -103,6 +105,80 @@ def test_an_absent_gpu_is_named_in_fit_and_skipped_in_predict():
     assert_array_equal(answers(model.set_params(device="cuda:99"), X), expected)
     with pytest.raises(ValueError, match="device='cuda:99'"):
         model.fit(X, y)
+
+
+def test_a_gpu_that_torch_cannot_start_counts_as_absent(monkeypatch):
+    model = quick(THPEstimator)
+    X, y = table_for(model)
+    expected = answers(fitted(model, X, y), X)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert_array_equal(answers(model.set_params(device="auto").fit(X, y), X), expected)
+    assert_array_equal(answers(model.set_params(device="cuda"), X), expected)
+    with pytest.raises(ValueError, match="can use 0 CUDA devices"):
+        model.fit(X, y)
+
+
+@each(NeuralModel)
+def test_a_broken_warm_start_leaves_the_last_network_and_history_alone(estimator):
+    X, y = table_for(estimator)
+    module = estimator.fit(X, y).module_
+    history = estimator.history_
+    expected = copy.deepcopy((module.state_dict(), history))
+    with pytest.raises(KeyboardInterrupt):
+        estimator.set_params(warm_start=True, callbacks=[Interrupt()]).fit(X, y)
+    torch.testing.assert_close(module.state_dict(), expected[0], rtol=0, atol=0)
+    assert history == expected[1]
+    assert not module.training
+
+
+@pytest.fixture
+def restore_default_dtype():
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+def use_in_every_way(estimator):
+    X, y = table_for(estimator)
+    X["x"] = X["sequence"] % 3
+    quantiles = {"quantiles": [0.1, 0.9]} if hasattr(estimator, "quantiles") else {}
+    model = fitted(estimator, X, y, warm_start=True, max_epochs=1, **quantiles)
+    model = pickle.loads(pickle.dumps(model)).fit(X, y)
+    results = [answers(model, X[:20]), model.history_[:, "train_loss"]]
+    if isinstance(model, BaseNeuralProcess):
+        results += [model.score_samples(X), model.forecast(X[:5], 2)]
+    else:
+        results.append(model.predict_quantiles(X))
+    if hasattr(model, "intensity_band"):
+        results.append(model.intensity_band(X[:3], [0.1, 1.0], random_state=0))
+    return results
+
+
+@each(NeuralModel)
+@pytest.mark.usefixtures("restore_default_dtype")
+def test_the_default_dtype_changes_nothing(estimator):
+    expected = use_in_every_way(estimator)
+    for dtype in (torch.float64, torch.float16):
+        torch.set_default_dtype(dtype)
+        for found, wanted in zip(use_in_every_way(estimator), expected, strict=True):
+            assert_array_equal(found, wanted)
+        assert torch.get_default_dtype() == dtype
+
+
+@pytest.mark.usefixtures("restore_default_dtype")
+def test_other_threads_keep_their_default_dtype_while_a_network_is_built():
+    seen = []
+
+    class Watched(THPEstimator):
+        def _build_encoder(self):
+            with ThreadPoolExecutor(1) as pool:
+                seen.append(pool.submit(torch.zeros, 1).result().dtype)
+            return super()._build_encoder()
+
+    torch.set_default_dtype(torch.float64)
+    model = quick(Watched)
+    model.fit(*table_for(model))
+    assert seen == [torch.float64]
 
 
 class SeeDevice(Callback):

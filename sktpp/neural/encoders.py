@@ -138,7 +138,7 @@ class AttentionEncoder(Encoder):
             mask = (lags >= 0) & (lags < self.window)
             mask = mask & (keys >= -memory[0][:, None, None, None]) if memory else mask
             # On -inf, older releases of torch give NaN where a whole block of keys is masked.
-            mask = torch.where(mask, 0.0, -1e30).to(x.dtype)
+            mask = torch.where(mask, x.new_zeros(()), -1e30)
         kept: list[Tensor] = []
 
         def attend(projected: Tensor) -> Tensor:

@@ -64,7 +64,8 @@ class Latent(Noisy):
     def forward(self, states: Tensor, tokens: Tokens) -> tuple[Tensor, Tensor]:
         """Return a draw of the latent, and each token's weighted KL and reconstruction loss."""
         mean, log_std = self.posterior(states)
-        noise = torch.randn(mean.shape, generator=self.generator, device=mean.device)
+        noise = torch.empty_like(mean, memory_format=torch.contiguous_format)
+        noise.normal_(generator=self.generator)
         latent = mean + log_std.exp() * noise
         penalty = self.kl_weight * ((mean**2 + (2 * log_std).exp() - 1) / 2 - log_std).sum(-1)
         if self.reconstruction_weight:

@@ -35,6 +35,8 @@ class Batch:
 class Batches(Dataset[Any], ABC):
     """A data set that makes its own batches, anew for each epoch.
 
+    Its length is the number of batches. Callbacks may go through it without changing the fit.
+
     Attributes
     ----------
     total : float
@@ -45,6 +47,7 @@ class Batches(Dataset[Any], ABC):
 
     total: float
     share = 0, 1
+    _plan: list[Array] | None = None
 
     @abstractmethod
     def plan(self) -> list[Array]:
@@ -54,8 +57,21 @@ class Batches(Dataset[Any], ABC):
     def gather(self, members: Array) -> dict[str, Any]:
         """Return the module's arguments for these members."""
 
+    def reshuffle(self) -> None:
+        """Drop the last epoch's batches."""
+        self._plan = None
+
+    def _current_plan(self) -> list[Array]:
+        if self._plan is None:
+            self._plan = self.plan()
+        return self._plan
+
+    def __len__(self) -> int:
+        return len(self._current_plan())
+
     def __iter__(self) -> Iterator[tuple[Batch, None]]:
-        plan, (rank, size) = self.plan(), self.share
+        plan = self._current_plan()
+        rank, size = self.share
         for members in plan:
             own = members[rank::size]  # A process left without a part must still take the step.
             factor = size * len(plan) / self.total if len(own) else 0.0

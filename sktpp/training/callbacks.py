@@ -29,6 +29,8 @@ class Averaging(Callback):
     """Validates and keeps a running average of the weights, which is steadier than the last.
 
     The average looks back about `share` of the steps so far, and at most `1 / least_rate`.
+    The module holds the average from validation until the next training batch, so that is what
+    other callbacks save. A weight that they set or freeze meanwhile keeps the value that they saw.
     """
 
     def __init__(self, share: float = 0.12, least_rate: float = 1e-3) -> None:
@@ -36,29 +38,47 @@ class Averaging(Callback):
         self.least_rate = least_rate
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
-        self._weights = [parameter.data for parameter in net.module_.parameters()]
-        self.others_ = [weight.clone() for weight in self._weights]
-        self.n_steps_, self.is_averaged_ = 0, False
+        self._parameters = list(net.module_.parameters())
+        self.averages_ = [parameter.data.clone() for parameter in self._parameters]
+        self.latest_ = [parameter.data.clone() for parameter in self._parameters]
+        self.n_steps_ = 0
+        self.is_averaged_ = True
 
     def on_batch_begin(self, net: Any, training: bool = False, **kwargs: Any) -> None:
-        self._show_average(not training)
+        if training:
+            self._load_latest()
+        else:
+            self._load_averages()
 
     def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
         if training:
             self.n_steps_ += 1
             rate = max(1 / (1 + self.share * self.n_steps_), self.least_rate)
-            torch._foreach_lerp_(self.others_, self._weights, rate)
+            torch._foreach_lerp_(self.averages_, self._weights, rate)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
-        self._show_average(True)
+        self._load_averages()
 
-    def _show_average(self, wanted: bool) -> None:
-        if wanted != self.is_averaged_:
-            for weight, other in zip(self._weights, self.others_, strict=True):
-                kept = weight.clone()
-                weight.copy_(other)
-                other.copy_(kept)
-            self.is_averaged_ = wanted
+    def _load_averages(self) -> None:
+        if self.is_averaged_:
+            return
+        torch._foreach_copy_(self.latest_, self._weights)
+        torch._foreach_copy_(self._weights, self.averages_)
+        self.is_averaged_ = True
+
+    def _load_latest(self) -> None:
+        if not self.is_averaged_:
+            return
+        for parameter, average, latest in zip(
+            self._parameters, self.averages_, self.latest_, strict=True
+        ):
+            if parameter.requires_grad and torch.equal(parameter.data, average):
+                parameter.data.copy_(latest)
+            else:
+                average.copy_(parameter.data)
+        # A callback may have given a parameter a new tensor, so these are looked up anew.
+        self._weights = [parameter.data for parameter in self._parameters]
+        self.is_averaged_ = False
 
 
 class Plateau(EarlyStopping):

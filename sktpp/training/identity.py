@@ -13,37 +13,46 @@ from sktpp.history.rows import FIELDS
 from sktpp.history.runs import Array
 from sktpp.parameters import make_rng
 from sktpp.storage import FORMAT
-from sktpp.training.team import Team
+from sktpp.training.fingerprint import fingerprint
+from sktpp.training.processes import ProcessGroup
+from sktpp.training.user_callbacks import is_stock, without_name
 
 
-def name_fit(model: Any, table: Table, wanted: tuple[Array, ...], team: Team) -> str:
-    """Name a fit by all that decides it, and check that the whole team has the same."""
+def name_fit(model: Any, table: Table, wanted: tuple[Array, ...], processes: ProcessGroup) -> str:
+    """Name a fit by all that decides it, and check that all processes have the same."""
     params = model.get_params(deep=False)
-    params.update(checkpoint=None, verbose=None, device=(team.device.type, team.size))
-    params["callbacks"] = [_describe(each) for each in model.callbacks or []]
+    params.update(checkpoint=None, verbose=None, device=(processes.device.type, processes.size))
     if model.random_state is not None:
         params["random_state"] = make_rng(copy.deepcopy(model.random_state)).random()
-    rows, store = table.rows, table.rows.store
-    weights = model.module_.state_dict().values() if hasattr(model, "module_") else []
-
-    digest = hashlib.sha256(repr((FORMAT, params, store.clock, list(store.vocabulary))).encode())
-    for array in (
-        *(getattr(rows, field) for field in FIELDS),
-        *(store.times, store.types, store.values, store.hidden, store.offsets, store.starts),
-        *(table.covariates, *wanted, *(each.numpy() for each in weights)),
-    ):
-        digest.update(np.ascontiguousarray(array).ravel().data)
-    name = f"{type(model).__name__}-{digest.hexdigest()[:24]}"
-    if len(set(team.gather(name))) > 1:
+    # The user's own callbacks may differ between processes, say to log in the first alone.
+    callbacks = [without_name(item) for item in model.callbacks or []]
+    params["callbacks"] = [each for each in callbacks if is_stock(each)]
+    shared = fingerprint((FORMAT, params, _hash_data(table, wanted), _starting_point(model)))
+    if len(set(processes.gather(shared))) > 1:
         raise ValueError(
             "The processes were given different tables or parameters. Call fit with the whole "
             "table in each of them: they share out every batch themselves."
         )
-    return name
+    return f"{type(model).__name__}-{fingerprint((shared, model.callbacks or []))[:24]}"
 
 
-def _describe(item: Any) -> tuple[str, dict[str, Any]]:
-    """Return a callback's class and its plain settings, which are the same in every process."""
-    callback = item[-1] if isinstance(item, tuple) else item
-    settings = {key: value for key, value in vars(callback).items() if np.isscalar(value)}
-    return type(callback).__name__, settings
+def _hash_data(table: Table, wanted: tuple[Array, ...]) -> bytes:
+    rows = table.rows
+    store = rows.store
+    digest = hashlib.sha256(repr((store.clock, list(store.vocabulary))).encode())
+    for array in (
+        *(getattr(rows, field) for field in FIELDS),
+        *(store.times, store.types, store.values, store.hidden, store.offsets, store.starts),
+        *(table.covariates, *wanted),
+    ):
+        digest.update(np.ascontiguousarray(array).ravel().data)
+    return digest.digest()
+
+
+def _starting_point(model: Any) -> Any:
+    """Return what a warm start takes from the last fit."""
+    if not hasattr(model, "module_"):
+        return None
+    weights = [each.numpy() for each in model.module_.state_dict().values()]
+    is_trained = [each.requires_grad for each in model.module_.parameters()]
+    return weights, is_trained, len(model.history_)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import os
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -11,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from skorch.callbacks import Callback
+from skorch.callbacks import Callback, GradientNormClipping, PrintLog
 from skorch.history import History
 from torch import nn
 
@@ -34,16 +35,19 @@ from sktpp.parameters import (
 )
 from sktpp.training.batches import Batches, hold_out
 from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
-from sktpp.training.checkpoint import Checkpoint
+from sktpp.training.checkpoint import FitCheckpoint
 from sktpp.training.devices import find_device, repeatable
 from sktpp.training.identity import name_fit
 from sktpp.training.net import Net
 from sktpp.training.noise import lend_generator, seeded_initialisation
-from sktpp.training.team import Team, make_team
+from sktpp.training.precision import Float32ByDefault
+from sktpp.training.processes import ProcessGroup, join_processes
+from sktpp.training.user_callbacks import check_callback, copy_callbacks, is_stock, without_name
+from sktpp.training.warm_start import CatchUp
 
 
 def _is_callback(item: Any) -> bool:
-    return isinstance(item[-1] if isinstance(item, tuple) else item, Callback)
+    return isinstance(without_name(item), Callback)
 
 
 class NeuralModel(TableModel):
@@ -112,64 +116,107 @@ class NeuralModel(TableModel):
         wanted: tuple[Array, ...],
         batches: Callable[[Array, np.random.Generator | None, torch.device], Batches],
     ) -> None:
-        """Train the module from `build`, or with `warm_start` the last one.
+        """Train the module from `build`, or with `warm_start` a copy of the last one.
 
         `batches` serves some positions of the sorted table, shuffled if it is given a generator.
         `wanted` is all else that they depend on, such as the classes and the weights.
         """
-        team, checkpoint = make_team(self.device), None
-        if self.checkpoint is not None or team.size > 1:
-            name = name_fit(self, table, wanted, team)
+        processes = join_processes(self.device)
+        device = processes.device
+        checkpoint = None
+        if self.checkpoint is not None or processes.size > 1:
+            name = name_fit(self, table, wanted, processes)
             if self.checkpoint is not None:
-                checkpoint = Checkpoint(Path(self.checkpoint, f"{name}.pt"), team)
-        seed = team.gather(int(make_rng(self.random_state).integers(2**63)))[0]
+                checkpoint = FitCheckpoint(Path(self.checkpoint, f"{name}.pt"), processes)
+        seed = processes.gather(int(make_rng(self.random_state).integers(2**63)))[0]
         seed = checkpoint.saved["seed"] if checkpoint and checkpoint.saved else seed
-        if not hasattr(self, "module_"):
-            with seeded_initialisation(seed):
+        if hasattr(self, "module_"):
+            self.module_ = copy.deepcopy(self.module_)  # The last model must survive a failure.
+        else:
+            with seeded_initialisation(seed), Float32ByDefault():
                 self.module_ = build()
-            self.history_, self._split_seed_ = History(), seed
+            self.history_ = History()
+            self._split_seed_ = seed
         # A warm start must not validate on rows that it has trained on.
         is_held = hold_out(table.rows, self.validation_fraction, make_rng(self._split_seed_))
         rng = np.random.default_rng([seed, len(self.history_)])
-        train = batches(np.flatnonzero(~is_held), rng, team.device)
-        valid = batches(np.flatnonzero(is_held), None, team.device) if is_held.any() else None
-        for part in filter(None, (train, valid)):
-            part.share = team.rank, team.size
-        noise = torch.Generator(team.device).manual_seed(int(rng.integers(2**63)) + team.rank)
+        train = batches(np.flatnonzero(~is_held), rng, device)
+        train.share = processes.rank, processes.size
+        valid = None
+        if is_held.any():
+            valid = batches(np.flatnonzero(is_held), None, device)
+            valid.share = train.share
+        noise = torch.Generator(device).manual_seed(int(rng.integers(2**63)) + processes.rank)
 
         progress = Progress(type(self).__name__, self.verbose == "auto")
         callbacks = [FiniteLoss(), Averaging()]
-        callbacks += [progress] if self.verbose in ("auto", 1) and team.rank == 0 else []
-        callbacks += copy.deepcopy(list(self.callbacks or []))  # skorch changes its callbacks.
-        if valid is not None:
-            gain = {"threshold": self._min_gain, "threshold_mode": "abs"}
-            callbacks.append(Plateau(patience=self.patience, load_best=True, **gain))
+        callbacks += [progress] if self.verbose in ("auto", 1) and processes.rank == 0 else []
+        callbacks += self._make_steering_callbacks(has_validation=valid is not None)
         callbacks += [checkpoint.follow(seed, rng, noise)] if checkpoint else []
-        net = self._make_net(team, (train, valid), callbacks)
+        net = self._make_net(processes, (train, valid), callbacks, seed)
         lend_generator(self.module_, noise)
-        with closing(progress), repeatable(team.device), torch.enable_grad():
+        with closing(progress), repeatable(device), torch.enable_grad():
             net.run(train)
         lend_generator(self.module_, None)
         self.module_.cpu().eval().zero_grad()
-        self.n_iter_ = len(net.history) - len(self.history_)
-        self.history_ = History(net.epochs())
+        self.n_iter_ = net.n_epochs
+        self.history_ = History({**epoch, "batches": []} for epoch in net.history)
 
-    def _make_net(self, team: Team, split: tuple[Any, Any], callbacks: list[Any]) -> Net:
-        net = team.make_net(
+    def _make_steering_callbacks(self, has_validation: bool) -> list[Any]:
+        """Return early stopping, followed by copies of the user's callbacks.
+
+        In that order a scheduler has the last word on the learning rate, and what a callback
+        saves at the end of the fit is the model that is kept.
+        """
+        items = copy_callbacks(self.callbacks or [])
+        given = [without_name(item) for item in items]
+        for callback in given:
+            check_callback(callback)
+        items.append(CatchUp(given))
+        if not has_validation:
+            return items
+        user_picks_epoch = any(
+            is_stock(each) and getattr(each, "load_best", False) and each.monitor is not None
+            for each in given
+        )
+        plateau = Plateau(
+            patience=self.patience,
+            threshold=self._min_gain,
+            threshold_mode="abs",
+            load_best=not user_picks_epoch,
+        )
+        return [plateau, *items]
+
+    def _make_net(
+        self, processes: ProcessGroup, split: tuple[Any, Any], callbacks: list[Any], seed: int
+    ) -> Net:
+        given = [without_name(item) for item in callbacks]
+        user_prints = any(isinstance(each, PrintLog) and each.sink is print for each in given)
+        prints_epochs = bool(self.verbose) if user_prints else self.verbose not in ("auto", 0, 1)
+        net = Net(
             self.module_,
-            criterion=object,  # The module returns its own loss.
+            criterion=nn.Identity,  # The module returns its own loss.
             optimizer=torch.optim.AdamW,
             optimizer__weight_decay=self.weight_decay,
             optimizer__betas=(0.9, 0.99),
             optimizer__fused=True,
             lr=self.learning_rate,
             max_epochs=self.max_epochs,
+            batch_size=1,  # Each item of the data sets is a whole batch.
             train_split=lambda *args, **kwargs: split,
             callbacks=callbacks,
-            verbose=int(self.verbose not in ("auto", 0, 1)),
-        )
-        net.mixed_precision = self.mixed_precision and team.device.type == "cuda"
-        net.history_ = History(self.history_)
+            callbacks__print_log=None if user_prints else PrintLog(),
+            verbose=int(prints_epochs and processes.rank == 0),
+            device=processes.device,
+        ).initialize()
+        net.processes = processes
+        net.seed = seed
+        net.mixed_precision = self.mixed_precision and processes.device.type == "cuda"
+        if any(
+            isinstance(each, GradientNormClipping) and each.gradient_clip_value for each in given
+        ):
+            net.max_gradient_norm = math.inf  # The user's limit replaces ours.
+        net.set_history(self.history_)
         return net
 
     def _placed_module(self) -> tuple[Any, torch.device]:

@@ -2,20 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from skorch import NeuralNet
-from skorch.callbacks import EarlyStopping
+from skorch.callbacks import EarlyStopping, ParamMapper
+from skorch.history import History
 from torch import Tensor, nn
 
 from sktpp.training.batches import Batch, Batches
+from sktpp.training.noise import seeded_initialisation
+from sktpp.training.processes import ProcessGroup
+from sktpp.training.user_callbacks import check_monitor
 
 
 class Net(NeuralNet):
-    """A net whose module returns its own loss, and that lets Ctrl-C through."""
+    """A net whose module returns its own loss, and that lets Ctrl-C through.
 
+    Attributes
+    ----------
+    processes : ProcessGroup
+        The processes that share the fit.
+    seed : int
+        Seeds the weights that callbacks draw.
+    n_epochs : int
+        How many epochs this fit has run. Callbacks that load a history do not change it.
+    is_stopping : bool
+        Whether early stopping has made this epoch the last.
+    """
+
+    processes: ProcessGroup
+    seed: int
     mixed_precision = False
+    max_gradient_norm = 1.0
+    n_epochs = 0
+    is_stopping = False
 
     def get_iterator(self, dataset: Batches, training: bool = False) -> Batches:
         return dataset
@@ -25,12 +48,26 @@ class Net(NeuralNet):
             return self.module_(**x.inputs)
 
     def get_loss(self, y_pred: Tensor, y_true: None, X: Batch, training: bool = False) -> Tensor:
-        return y_pred * X.factor
+        # All processes must see one loss, so that they stop at the same epoch.
+        return self.processes.average_loss(y_pred * X.factor)
+
+    def predict_proba(self, X: Any) -> NoReturn:
+        raise ValueError(
+            "A callback asked the net for predictions, but in training it only computes losses. "
+            "Use net.validation_step(batch)['loss'] for each batch of X, or score the fitted "
+            "estimator."
+        )
 
     def train_step_single(self, batch: Any, **fit_params: Any) -> Any:
-        step = super().train_step_single(batch, **fit_params)
         weights = [weight for group in self.optimizer_.param_groups for weight in group["params"]]
-        if not nn.utils.clip_grad_norm_(weights, 1.0, foreach=True).isfinite():
+        if not any(weight.requires_grad for weight in weights):
+            raise ValueError(
+                "Every weight is frozen, so there is nothing to train. Give Freezer a narrower "
+                "pattern, such as 'encoder.*', or add an Unfreezer."
+            )
+        step = super().train_step_single(batch, **fit_params)
+        self.processes.average_gradients(weights)
+        if not nn.utils.clip_grad_norm_(weights, self.max_gradient_norm, foreach=True).isfinite():
             self.optimizer_.zero_grad()  # One overflowing gradient must not spoil the weights.
         return step
 
@@ -38,9 +75,66 @@ class Net(NeuralNet):
         if self.module_.training != training:
             self.module_.train(training)
 
-    def epochs(self) -> list[dict[str, Any]]:
-        """Return the history without each batch's part."""
-        return [{**epoch, "batches": []} for epoch in self.history]
+    def notify(self, method_name: str, **cb_kwargs: Any) -> None:
+        if method_name == "on_epoch_begin":
+            self._begin_epoch(**cb_kwargs)
+        elif method_name == "on_epoch_end":
+            self._end_epoch(**cb_kwargs)
+        else:
+            super().notify(method_name, **cb_kwargs)
+
+    def _begin_epoch(self, **datasets: Any) -> None:
+        datasets["dataset_train"].reshuffle()
+        if any(isinstance(callback, ParamMapper) for _, callback in self.callbacks_):
+            # An Initializer draws from torch's global generator.
+            seed = np.random.default_rng([self.seed, len(self.history)]).integers(2**63)
+            with seeded_initialisation(int(seed)):
+                super().notify("on_epoch_begin", **datasets)
+        else:
+            super().notify("on_epoch_begin", **datasets)
+        self.processes.copy_first_weights(self.module_)
+
+    def _end_epoch(self, **datasets: Any) -> None:
+        """Show the epoch to every callback, even if one of them stops the fit."""
+        self.n_epochs += 1
+        for _, callback in self.callbacks_:
+            check_monitor(callback, self.history[-1])
+            try:
+                callback.on_epoch_end(self, **datasets)
+            except KeyboardInterrupt:
+                if not isinstance(callback, EarlyStopping) or callback.misses_ != callback.patience:
+                    raise
+                self.is_stopping = True
+        if self.is_stopping:
+            raise _Stopped
+
+    def save_params(self, *args: Any, **kwargs: Any) -> None:
+        if self.processes.rank == 0:
+            super().save_params(*args, **kwargs)
+
+    def load_params(self, *args: Any, **kwargs: Any) -> None:
+        """Load in the first process, which alone has written the files, and pass the result on."""
+        outcome: Any = None
+        if self.processes.rank == 0:
+            try:
+                super().load_params(*args, **kwargs)
+                outcome = self.module_.state_dict(), self.optimizer_.state_dict(), self.history
+            except Exception as error:  # The others must not be left waiting.
+                outcome = error
+        outcome = self.processes.gather(outcome)[0]
+        if isinstance(outcome, Exception):
+            raise outcome
+        if self.processes.rank > 0:
+            weights, optimizer, self.history_ = outcome
+            self.module_.load_state_dict(weights)
+            self.optimizer_.load_state_dict(optimizer)
+
+    def set_history(self, epochs: list[dict[str, Any]]) -> None:
+        """Go on from a copy of these epochs."""
+        self.history_ = History(copy.deepcopy(list(epochs)))
+        for epoch in self.history_:
+            # To name a file, skorch's Checkpoint looks up an epoch's last batch.
+            epoch["batches"] = epoch["batches"] or [{}]
 
     def run(self, train: Batches) -> None:
         """Train, from whatever the history and the module hold."""
@@ -51,13 +145,17 @@ class Net(NeuralNet):
             raise KeyboardInterrupt from None
 
     def fit_loop(self, *args: Any, **kwargs: Any) -> None:
-        # skorch swallows KeyboardInterrupt, because early stopping raises it too.
         try:
-            super().fit_loop(*args, **kwargs)
+            super().fit_loop(*args, epochs=self.max_epochs - self.n_epochs, **kwargs)
+        except _Stopped:
+            pass
         except KeyboardInterrupt as interrupt:
-            stoppers = [each for _, each in self.callbacks_ if isinstance(each, EarlyStopping)]
-            if not any(each.misses_ == each.patience for each in stoppers):
-                raise _Interrupted from interrupt
+            # skorch would swallow it, because early stopping raises it too.
+            raise _Interrupted from interrupt
+
+
+class _Stopped(Exception):
+    """Ends the loop over the epochs."""
 
 
 class _Interrupted(BaseException):

@@ -1,0 +1,150 @@
+"""Hashing any setting by its content, so that every process finds the same hash.
+
+`repr` shows addresses and shortens arrays. pickle names a function without its code, refuses a
+lambda, and writes a set in an order that changes from process to process.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import hashlib
+import inspect
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback
+
+from sktpp.training.user_callbacks import find_outputs
+
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def fingerprint(value: Any) -> str:
+    """Return a hash of what a value holds, and of what the user's functions in it compute."""
+    return _Hasher().hash(value)
+
+
+class _Hasher:
+    """Hashes each object once, so that shared and circular references cost nothing."""
+
+    def __init__(self) -> None:
+        # The objects are kept, or a new one could take the id of one that was freed.
+        self.seen: dict[int, tuple[Any, str]] = {}
+
+    def hash(self, value: Any) -> str:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, int | float | complex | str | np.generic):
+            return repr(value)
+        if id(value) not in self.seen:
+            self.seen[id(value)] = value, "circular"
+            self.seen[id(value)] = value, hashlib.sha256(self._content(value)).hexdigest()
+        return self.seen[id(value)][1]
+
+    def _content(self, value: Any) -> bytes:
+        if isinstance(value, bytes):
+            return value
+        if type(value) in (list, tuple):
+            hashes = [self.hash(item) for item in value]
+        elif isinstance(value, set | frozenset):
+            hashes = sorted(self.hash(item) for item in value)
+        elif type(value) is dict:
+            hashes = sorted(self.hash(pair) for pair in value.items())
+        else:
+            hashes = [type(value).__qualname__, self.hash(_parts(value))]
+        return repr(hashes).encode()
+
+
+def _parts(value: Any) -> Any:
+    """Return the simpler values that tell an object from the others of its type."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, torch.Tensor):
+        return value.tolist()
+    if isinstance(value, np.ndarray):
+        content = value.tolist() if value.dtype.hasobject else value.tobytes()
+        return str(value.dtype), value.shape, content
+    if isinstance(value, Callback):
+        outputs = find_outputs(value)
+        names = [name for name in vars(value) if not name.endswith("_") and name not in outputs]
+        return {name: vars(value)[name] for name in names}
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_consts, value.co_names
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, type):
+        return _class_parts(value)
+    return _object_parts(value)
+
+
+def _function_parts(function: FunctionType) -> Any:
+    if _is_installed(function.__code__.co_filename):
+        # It may be a decorator's wrapper, or have been made to order. Its closure then tells.
+        return function.__module__, function.__qualname__, _closure(function)
+    names = set(_names_used(function.__code__))
+    used = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+    for name, value in used.items():
+        if isinstance(value, ModuleType) and not _is_installed(vars(value).get("__file__")):
+            used[name] = {key: vars(value)[key] for key in names & vars(value).keys()}
+    defaults = function.__defaults__, function.__kwdefaults__
+    return function.__code__, defaults, _closure(function), used
+
+
+def _closure(function: FunctionType) -> list[Any]:
+    values = []
+    for cell in function.__closure__ or ():
+        try:
+            values.append(cell.cell_contents)
+        except ValueError:  # The variable has not been assigned yet.
+            values.append(None)
+    return values
+
+
+def _names_used(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_used(constant)
+
+
+def _class_parts(cls: type) -> Any:
+    module = sys.modules.get(cls.__module__)
+    if cls.__module__ != "__main__" and _is_installed(getattr(module, "__file__", None)):
+        return cls.__module__, cls.__qualname__
+    members = {
+        name: member
+        for name, member in vars(cls).items()
+        if inspect.isfunction(member) or not name.startswith("_")
+    }
+    return cls.__qualname__, cls.__bases__, members
+
+
+def _object_parts(value: Any) -> Any:
+    """Return what pickle would store of an object."""
+    reduce = copyreg.dispatch_table.get(type(value))
+    try:
+        parts = reduce(value) if reduce else value.__reduce_ex__(4)
+    except Exception:  # A lock, an open file or a connection has no content to compare.
+        return None
+    if isinstance(parts, str):
+        return parts
+    return [list(part) if isinstance(part, Iterator) else part for part in parts]
+
+
+def _is_installed(file: str | None) -> bool:
+    """Return whether code belongs to Python or to a library, where its name identifies it."""
+    if file is None or file.startswith((_STANDARD_LIBRARY, "<frozen")):
+        return True
+    is_in_library = not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    return is_in_library or Path(file).is_relative_to(Path(__file__).parents[1])
