@@ -116,8 +116,8 @@ def _find_fractional_grid(times: Array) -> Grid:
     ordered = np.sort(times)
     gaps = np.sort(np.diff(ordered))
     # One time that was summed up in two ways differs from itself by far less than any step.
-    noise = max(16 * np.spacing(abs(times).max(initial=0)), 1e-5 * gaps.sum() / max(len(gaps), 1))
-    gaps = gaps[gaps > noise]
+    usual = np.median(abs(np.diff(times))) if len(gaps) else 0.0
+    gaps = gaps[gaps > max(16 * np.spacing(abs(times).max(initial=0)), 1e-5 * usual)]
     if len(gaps) < 2:  # Any one gap is a multiple of itself.
         return Grid()
     # A few gaps fit some short step by chance, so with few the fit must be exact.

@@ -22,9 +22,7 @@ def find_bots(rows: Rows, grow: Callable[[Array], IsolationForest], is_auto: boo
     codes, ids = pd.factorize(rows.store.ids)
     present, codes = np.unique(codes[rows.sequence], return_inverse=True)
     counts = np.bincount(codes, rows.outcome >= 0)
-    # What is left of a window after the end of watching was not watched at all.
-    lengths = rows.store.clock.between(rows.cutoff, rows.until).clip(min=0)
-    watched = np.bincount(codes, lengths)
+    watched = np.bincount(codes, rows.store.clock.between(rows.cutoff, rows.until))
     if len(present) < 10 or not counts.any() or not watched.any():
         return ids[:0]
     # One typical event is added to each, so that a few quick events are no high rate.
