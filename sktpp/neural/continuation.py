@@ -104,7 +104,7 @@ class NeuralState(State):
     def hazard(self) -> Hazard:
         summary = self.network.summarise(self.states)
         hazard = self.network.hazard(summary, self.last, self.covariates, torch.float64)
-        return NumpyHazard(hazard, self.tokenizer.scale, self.states.device)
+        return NumpyHazard(hazard, self.tokenizer.scale / self.network.pace, self.states.device)
 
     @torch.inference_mode()
     def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> NeuralState:

@@ -143,6 +143,9 @@ class MixtureHead(nn.Module):
     `edge` is the logarithm of the longest wait, if the long waits are mostly censored.
     """
 
+    stride = 1.0
+    """How far the state moves a mean. Gaps that are all alike need small moves, or miss a spike."""
+
     def __init__(
         self,
         scores: ClassScores,
@@ -159,6 +162,7 @@ class MixtureHead(nn.Module):
         self.anchors: Tensor
         self.register_buffer("anchors", anchors)
         spacing = float(anchors[-1] - anchors[0]) / len(anchors)
+        self.stride = min(max(float(anchors[-1] - anchors[0]), 0.1), 1.0)
         self.spread_offset = math.log(min(max(2 * spacing, 0.1), 1.0))
 
     def forward(self, context: Context) -> Hazard:
@@ -168,7 +172,7 @@ class MixtureHead(nn.Module):
         )
         never = logits[:, :1] - (3 if self.may_end else 1e4)
         log_weights = F.log_softmax(torch.cat([never, logits[:, 1:]], 1), dim=1)
-        means = (self.anchors + shifts).clamp(low, high)
+        means = (self.anchors + self.stride * shifts).clamp(low, high)
         least: Tensor | float = 0.005
         if self.edge is not None:
             # A narrow component just past the longest wait would explain the censored rows, and

@@ -82,6 +82,10 @@ class NumpyHazard(Hazard):
         part.inner = self.inner[rows if isinstance(rows, slice) else to_tensor(rows, self.device)]
         return part
 
+    def sped_up(self, factor: float) -> NumpyHazard:
+        """Return the hazard of the same events, with all waits shorter by this factor."""
+        return NumpyHazard(self.inner, self.scale / factor, self.device)
+
     def _call(self, method: str, *times: Array) -> Array:
         scaled = (to_tensor(each / self.scale, self.device) for each in times)
         return getattr(self.inner, method)(*scaled).cpu().numpy()

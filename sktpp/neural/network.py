@@ -79,6 +79,9 @@ class Latent(Noisy):
 class Network(nn.Module):
     """Tokens are encoded once per sequence; each row then adds its covariates for the head."""
 
+    pace = 1.0
+    """The factor by which time runs faster for the head's hazards outside training."""
+
     def __init__(
         self,
         tokenizer: Tokenizer,

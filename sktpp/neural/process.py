@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from os import PathLike
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -29,6 +29,11 @@ from sktpp.neural.windows import Windows
 from sktpp.parameters import FLAG, Seed
 from sktpp.training.batches import to_tensor
 from sktpp.training.model import NeuralModel
+
+_MOST_PACED = 50_000
+"""With more rows than this, enough are held out to pin the overall rate to about 1%."""
+_TRIAL = 0.06
+"""The change in the pace's logarithm that is tried, which is about its usual error."""
 
 
 class BaseNeuralProcess(NeuralModel, GapProcess):
@@ -119,6 +124,31 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
             return Windows(placed, *own, weights[chosen], window, budget, rng)
 
         self._train(lambda: self._build_network(table, spans), table, (classes, weights), windows)
+        self.module_.pace = 1.0
+        if self.shortcuts and len(rows) <= _MOST_PACED:
+            self.module_.pace = self._fit_pace(table, classes, weights)
+
+    def _fit_pace(self, table: Table, classes: Array, weights: Array) -> float:
+        """Return the likeliest factor by which to speed the trained hazards up.
+
+        A few held-out rows choose the epoch, so on a small log the overall rate can be a tenth off.
+        This one number is fitted on all the rows, by a parabola through three trials.
+        """
+
+        def log_likelihoods(*log_paces: float) -> Array:
+            totals = np.zeros(len(log_paces))
+            for rows, hazard, spans in self._spans(table, classes):
+                trials = (cast(NumpyHazard, hazard).sped_up(each) for each in np.exp(log_paces))
+                totals += [weights[rows] @ each.log_likelihood(spans) for each in trials]
+            return totals
+
+        slower, same, faster = log_likelihoods(-_TRIAL, 0, _TRIAL)
+        curvature = 2 * same - slower - faster
+        if not curvature > 0:
+            return 1.0
+        best = np.clip(_TRIAL * (faster - slower) / (2 * curvature), -4 * _TRIAL, 4 * _TRIAL)
+        # Where the gaps have sharp spikes, the likelihood is no parabola.
+        return float(np.exp(best)) if log_likelihoods(best)[0] > same else 1.0
 
     def _build_network(self, table: Table, spans: Spans) -> Network:
         tokenizer, latent = self.tokenizer_, self._build_latent()
@@ -168,7 +198,10 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
     def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
         for positions, network, states, last, covariates in self._states(table):
             hazard = network.hazard(network.summarise(states), last, covariates, torch.float64)
-            yield positions, NumpyHazard(hazard, self.tokenizer_.scale, states.device)
+            yield (
+                positions,
+                NumpyHazard(hazard, self.tokenizer_.scale / network.pace, states.device),
+            )
 
     @torch.inference_mode()
     def _start(self, table: Table) -> NeuralState:

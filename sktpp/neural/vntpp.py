@@ -170,9 +170,8 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
                 hazard = network.hazard(
                     mean + log_std.exp() * draw, last, covariates, torch.float64
                 )
-                rates = NumpyHazard(hazard, self.tokenizer_.scale, states.device).rates(
-                    times[positions]
-                )
+                scale = self.tokenizer_.scale / network.pace
+                rates = NumpyHazard(hazard, scale, states.device).rates(times[positions])
                 sums[:, places[positions]] += rates, rates**2
         first, second = sums / n_samples
         return first * table.factor, np.sqrt(np.maximum(second - first**2, 0)) * table.factor
