@@ -175,7 +175,9 @@ class MarkovRenewalEstimator(_StepProcess, GapProcess):
         counts = np.bincount(cells * n_classes + spans.classes, weights, silence.size * n_classes)
         counts = counts.reshape(n_states, n_bins, n_classes)
 
-        pooled = _step_rates(counts.sum((0, 2)), silence.sum(0), ticks.sum(0), 1 / self.mean_gap_)
+        # An imagined wait longer than its bin would swamp the real ones in a narrow bin.
+        prior = 1 / np.minimum(np.diff(self.edges_), self.mean_gap_)
+        pooled = _step_rates(counts.sum((0, 2)), silence.sum(0), ticks.sum(0), prior)
         totals = _step_rates(counts.sum(2), silence, ticks, pooled)
         shares = _shrink(counts.sum((0, 1)), np.full(n_classes, 1 / n_classes))
         shares = _shrink(counts, _shrink(counts.sum(1), shares)[:, None], strength=5)
@@ -199,7 +201,7 @@ def _find_edges(gaps: Array, n_bins: int, ticks: Ticks) -> Array:
     return np.concatenate([[0], (cuts[cuts < steps[-1]] + 0.5) * ticks.width, [np.inf]])
 
 
-def _step_rates(counts: Array, silence: Array, ticks: Array, prior: Array | float) -> Array:
+def _step_rates(counts: Array, silence: Array, ticks: Array, prior: Array) -> Array:
     """Estimate constant rates, with one imagined event at the rate `prior`.
 
     An event is only known to lie in its tick, so the share of the tick that was waited through

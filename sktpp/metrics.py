@@ -79,25 +79,26 @@ def log_likelihood(
 
 def _next_types(
     model: Any, X: pd.DataFrame, y: Any, sample_weight: Any
-) -> tuple[pd.DataFrame, Array, Array]:
-    """Return the rows whose wait ends in an event, its class, and their weights."""
+) -> tuple[Any, Any, Array, Array]:
+    """Return the final estimator, its rows whose wait ends in an event, their class and weight."""
     _answered(X)
-    rows, classes = next_classes(X, y, getattr(unwrap(model), "vocabulary_", None))
-    return X.iloc[rows], classes, read_weights(sample_weight, X)[rows]
+    model = unwrap(model)
+    rows, classes = next_classes(X, y, getattr(model, "vocabulary_", None))
+    return *model.process_and_table(X.iloc[rows]), classes, read_weights(sample_weight, X)[rows]
 
 
 def accuracy(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return the share of next types predicted correctly."""
-    X, y, weights = _next_types(model, X, y, sample_weight)
-    return share_correct(y, unwrap(model).predict(X), weights)
+    model, X, y, weights = _next_types(model, X, y, sample_weight)
+    return share_correct(y, model.predict(X), weights)
 
 
 def macro_f1(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return the mean of the types' F1 scores."""
-    X, y, weights = _next_types(model, X, y, sample_weight)
-    counts, predicted = weights > 0, unwrap(model).predict(X)
+    model, X, y, weights = _next_types(model, X, y, sample_weight)
+    counts = weights > 0
     options = {"average": "macro", "zero_division": 0, "sample_weight": weights[counts]}
-    return float(metrics.f1_score(y[counts], predicted[counts], **options))
+    return float(metrics.f1_score(y[counts], model.predict(X)[counts], **options))
 
 
 def top_k_accuracy(
@@ -105,16 +106,15 @@ def top_k_accuracy(
 ) -> float:
     """Return the share of next types among the `k` likeliest. An unseen type is a miss."""
     COUNT.check("k", k)
-    X, y, weights = _next_types(model, X, y, sample_weight)
-    model = unwrap(model)
+    model, X, y, weights = _next_types(model, X, y, sample_weight)
     likeliest = np.argsort(-model.predict_proba(X), axis=1, kind="stable")[:, :k]
     return float(np.average((model.classes_[likeliest] == y[:, None]).any(axis=1), weights=weights))
 
 
 def type_diversity(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> int:
     """Return how many types are predicted correctly at least once, as the VNTPP paper counts."""
-    X, y, weights = _next_types(model, X, y, sample_weight)
-    return len(set(y[(unwrap(model).predict(X) == y) & (weights > 0)]))
+    model, X, y, weights = _next_types(model, X, y, sample_weight)
+    return len(set(y[(model.predict(X) == y) & (weights > 0)]))
 
 
 def _chance_of_being_seen(lengths: Array, is_seen: Array, weights: Array) -> Array:

@@ -113,13 +113,23 @@ def fitted(estimator, X, y=None, **params):
     return clone(estimator).set_params(**params).fit(X, y)
 
 
+def trained(estimator, X, y=None):
+    """Fit for long enough that the history matters."""
+    if isinstance(estimator, NeuralModel):
+        estimator.set_params(max_epochs=10, learning_rate=0.02, validation_fraction=0)
+    return estimator.fit(X, y)
+
+
 def answers(model, X):
     """Return all that a fitted estimator says of each row, as a matrix."""
     if hasattr(model, "best_estimator_") or hasattr(model, "steps"):
         model, X = unwrap(model).process_and_table(X)
     if is_for_events(model):
         process = unwrap(model)
-        waits = (process.predict_time(X) - X["cutoff"]).to_numpy()
+        times, cutoffs = process.predict_time(X), X["cutoff"]
+        if getattr(times.dtype, "tz", None):
+            times, cutoffs = times.dt.tz_localize(None), cutoffs.dt.tz_localize(None)
+        waits = (times - cutoffs).to_numpy()
         waits = waits / np.timedelta64(1, "D") if waits.dtype.kind == "m" else waits
         return np.column_stack([process.predict_proba(X), waits])
     if is_predictor(model):

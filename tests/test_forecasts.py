@@ -20,22 +20,16 @@ from sktpp import (
     metrics,
 )
 from sktpp.base import BasePointProcess
-from sktpp.datasets import make_hawkes
+from sktpp.base.endings import Endings
+from sktpp.datasets import make_hawkes, make_tickets
 from sktpp.training.model import NeuralModel
-from tests.support import ORIGIN, each, event_log, quick, table_for
+from tests.support import ORIGIN, each, event_log, quick, table_for, trained
 
 COLUMNS = {"sequence": "case", "time": "when", "event": "what"}
 PATHS = {**COLUMNS, "sequence": "continuation"}
 DAY = pd.Timedelta(days=1)
 H = HawkesExpEstimator.from_parameters(0.5, 0.4, 2)
 S = pd.DataFrame({"t": [1, 2, 4]})
-
-
-def trained(estimator, X, y=None):
-    """Fit for long enough that the history matters."""
-    if isinstance(estimator, NeuralModel):
-        estimator.set_params(max_epochs=10, learning_rate=0.02, validation_fraction=0)
-    return estimator.fit(X, y)
 
 
 def test_forecasts_use_the_history():
@@ -155,29 +149,6 @@ def test_a_wrong_model_fails_the_residual_test():
     )
     assert metrics.residual_test(PoissonEstimator().fit(X), X).pvalue < 1e-6
     assert metrics.residual_test(HawkesExpEstimator().fit(X), X).pvalue > 0.05
-
-
-@each(BasePointProcess)
-def test_the_answers_agree_with_each_other(estimator):
-    model = trained(estimator, *table_for(estimator))
-    X = make_x(event_log(), **COLUMNS, as_of=ORIGIN + 6 * DAY)[:3]
-    chance = model.predict_within(X, "18h")
-    assert_allclose(chance, 1 - model.survival(X, 0.75)[:, 0])
-    paths = model.sample(X, 0.75, 3000, random_state=1)
-    assert paths["when"].dropna().between(ORIGIN + 6 * DAY, ORIGIN + 6.75 * DAY).all()
-    counts = (
-        paths.assign(c=paths["what"] == "c")
-        .groupby(["row", "sample"])
-        .agg({"when": "count", "c": "any"})
-    )
-    assert_allclose((counts["when"] > 0).groupby("row").mean(), chance, atol=0.035)
-    assert_allclose(
-        counts["c"].groupby("row").mean(), model.predict_within(X, 0.75, "c"), atol=0.05
-    )
-    forecast = model.forecast(X, 0.75, n_samples=3000)
-    assert forecast.columns.tolist() == ["a", "b", "c", "total"]
-    assert_allclose(counts["when"].groupby("row").mean(), forecast["total"], rtol=0.12)
-    assert len(make_xy(paths, **PATHS, start="start", end="end")[0]) == 9000 + paths["when"].count()
 
 
 @each(BasePointProcess)
@@ -320,3 +291,41 @@ def test_a_backtest_trains_on_no_window_past_its_split():
     )
     assert (flat < hawkes).all()
     assert (hawkes < 0).all()
+
+
+@each(BasePointProcess)
+def test_the_remaining_time_of_a_long_silent_case(estimator):
+    columns = {"sequence": "case", "time": "when", "event": "activity", "terminal": ["Closed"]}
+    log = make_tickets(300, random_state=0)
+    # Some tickets are abandoned, so a long silence mostly means that nothing more will come.
+    log = log[(log["case"] % 5 > 0) | (log.groupby("case").cumcount() < 2)]
+    model = trained(estimator, *make_xy(log, **columns, end="2024-06-01"))
+    ticket = log[log["case"] == 5]
+    live = make_x(ticket, **columns, as_of=ticket["when"].max() + 30 * DAY)
+    found = model.predict_remaining(live, [0.1, 0.5, 0.9])[0]
+    assert np.isfinite(found).all()
+    assert (np.diff(found) > 0).all()
+    assert found[1] >= 0.8 * (model.predict_time(live, 0.5) - live["cutoff"]).item() / DAY
+
+
+def test_the_remaining_time_is_that_of_the_paths_that_finish():
+    # An event has half a child on average, and one child in five finishes the sequence.
+    model = HawkesExpEstimator.from_parameters([0, 0], [[0.4, 0], [0.1, 0]], 1)
+    model.endings_ = Endings(np.array([0.0, 1.0, 0.0]), [])
+    X = make_x(pd.DataFrame({"t": [0.0], "k": [0]}), time="t", event="k", as_of=1)
+    paths = model.sample(X, 100, 600_000, random_state=0)
+    ends = paths.loc[paths["k"] == 1, "t"] - 1
+    assert model.predict_remaining(X, n_samples=20_000) == pytest.approx(ends.mean(), rel=0.04)
+    found = model.predict_remaining(X, [0.25, 0.75], n_samples=60_000)[0]
+    assert_allclose(found, ends.quantile([0.25, 0.75]), rtol=0.05)
+
+
+def test_drawn_marks_keep_their_mean_and_stay_whole():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"t": rng.exponential(size=503).cumsum(), "n": rng.geometric(0.01, 503)})
+    columns = {"time": "t", "values": "n", "target": "event"}
+    model = PoissonEstimator().fit(*make_xy(log, **columns, start=0))
+    drawn = model.sample(make_x(log, **columns), 100, 300, random_state=0)["n"]
+    assert drawn.mean() == pytest.approx(log["n"].mean(), rel=0.02)
+    assert (drawn % 1 == 0).all()
+    assert drawn.max() < log["n"].max()

@@ -89,12 +89,13 @@ def next_classes(X: pd.DataFrame, y: Any, vocabulary: Vocabulary | None) -> tupl
     Waits are followed past `cutoffs`. Classes are those in `y`, or else what a model with this
     `vocabulary` makes of the types. If the types do not settle them, rows count as they stand.
     """
-    rows, labels = read_rows(X), read_labels(y, X)
+    rows = read_rows(X)
     if rows.store.schema.target in ("count", "values"):
         raise ValueError(
             f"The next type cannot be scored on a table with target={rows.store.schema.target!r}. "
             "Build it with target='event'."
         )
+    labels = read_labels(y, X)
     whole, kept = whole_waits(rows)
     is_seen = whole.outcome >= 0
     if not is_seen.any():

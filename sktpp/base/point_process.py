@@ -202,6 +202,7 @@ class BasePointProcess(NextEventProcess):
 
         For any event, the default, this is exactly one minus `survival`. Otherwise it is simulated.
         """
+        COUNT.check("n_samples", n_samples)
         table, horizon = self._read_horizon(X, horizon)
         wanted = pd.Index(as_tuple(event), dtype=object)
         if not wanted.isin(self.classes_).all() or not (event is None or len(wanted)):
