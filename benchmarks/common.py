@@ -15,6 +15,8 @@ from sktpp import datasets, make_xy
 
 DATA = Path(os.environ.setdefault("SKTPP_DATA", str(Path(__file__).parents[2] / "shared" / "data")))
 EVENTS = {"sequence": "sequence", "time": "time", "event": "type"}
+PUBLISHED = {"shortcuts": False, "calendar": False}
+"""The parameters that give THP, SAHP and VNTPP the form that their papers describe."""
 
 
 def peer(name):

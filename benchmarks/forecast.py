@@ -19,7 +19,6 @@ from common import (
     timed,
 )
 from easytpp_race import Rival
-from scipy import stats
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.pipeline import make_pipeline
 
@@ -115,13 +114,9 @@ def quakes(_):
     train = make_xy(log, **columns, target="event", start="2009-01-01", end="2016-01-01")
     days = pd.date_range("2016-01-01", "2017-12-31")
     X, y = make_xy(log, **columns, target="count", end="2018-01-01", cutoffs=days, horizon=1)
-    rate = PoissonEstimator().fit(*train).rates_.item()
-    poisson, (low, high) = (
-        stats.poisson.logpmf(y[0], rate).mean(),
-        stats.poisson.interval(0.8, rate),
-    )
-    report("Poisson", f"{poisson:.3f}; 80% intervals cover {y[0].between(low, high).mean():.3f}")
+    scores = {}
     for name, model in {
+        "Poisson": PoissonEstimator(),
         "Hawkes, power law": HawkesExpEstimator("power-law"),
         "GapMixture": GapMixtureEstimator(random_state=0),
     }.items():
@@ -129,16 +124,17 @@ def quakes(_):
             X, n_samples=400, random_state=0, max_events=100_000
         )
         counts = paths.groupby(["row", "sample"])["time"].count().unstack().to_numpy()
-        # A simulated count cannot give a rare one a chance, so each is blurred geometrically.
+        # A simulated count cannot give a rare one a chance, so every model's are blurred alike.
         widths, distances = 0.3 + 0.1 * counts, abs(y.to_numpy() - counts)
         fade = np.exp(-1 / widths)
         log_chances = -distances / widths - np.log((1 + fade - fade ** (counts + 1)) / (1 - fade))
         score = np.mean(np.logaddexp.reduce(log_chances, axis=1) - np.log(counts.shape[1]))
         low, high = np.quantile(counts, [0.1, 0.9], axis=1, method="inverted_cdf")
+        scores[name] = score
         report(
             name,
             f"{score:.3f}; 80% intervals cover {y[0].between(low, high).mean():.3f}",
-            score > poisson,
+            None if name == "Poisson" else score > scores["Poisson"],
         )
 
 

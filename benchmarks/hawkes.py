@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from common import peer, read_events, read_quakes, report, report_speed, run_sections, timed
 from hawkes_problems import check_random_problem
-from hawkes_race import hawkes_rs, intensify, race, tick
+from hawkes_race import hawkes_rs, intensify, race, tick_default, tick_likelihood
 
 from sktpp import HawkesExpEstimator, make_xy
 from sktpp.datasets import make_hawkes
@@ -27,11 +27,16 @@ def problems():
         yield f"{n_types} x {n_events:,}", *drivers.problem(n_types, n_events), floor
 
 
-def race_all(label, log, end, decay, floor=lambda floor: floor):
-    race(f"{label}, fixed, intensify", log, end, decay, [intensify], floor(4))
-    race(f"{label}, fixed, tick", log, end, decay, [tick], floor(30))
+def race_tick(label, log, end, decay, floor, **options):
+    race(f"{label}, fixed, tick's default", log, end, decay, [tick_default], 2, **options)
+    race(f"{label}, fixed, tick's SVRG", log, end, decay, [tick_likelihood], floor, **options)
+
+
+def race_all(label, log, end, decay, floor=lambda floor: floor, **options):
+    race(f"{label}, fixed, intensify", log, end, decay, [intensify], floor(4), **options)
+    race_tick(label, log, end, decay, floor(30), **options)
     rivals = [partial(intensify, learn=True), hawkes_rs]
-    race(f"{label}, learned, faster peer", log, end, decay, rivals, floor(4), learn=True)
+    race(f"{label}, learned, faster peer", log, end, decay, rivals, floor(4), True, **options)
 
 
 def fits(_):
@@ -45,20 +50,20 @@ def short(_):
     baseline, adjacency, end = peer("hawkes_peers").problem(3, 12)
     log = make_hawkes(baseline, adjacency, 2.0, end, 100_000, random_state=0).dropna()
     log = log.assign(sequence=pd.factorize(log["sequence"])[0], event=log["event"].astype(int))
-    race("100,000 short sequences, fixed, tick", log, "last", 2.0, [tick], 30)
+    race_tick("100,000 short sequences", log, "last", 2.0, 30)
 
 
 def real(_):
     """Real data"""
     log = read_events("retweet_tideh")
     log = log.assign(time=log["time"] / 3600, event=pd.factorize(log["type"])[0])
-    race("retweet, fixed, tick", log, "last", 2.0, [tick], 30)
+    race_tick("retweet", log, "last", 2.0, 30, resolution=0)
     largest = log[log["sequence"] == log["sequence"].mode()[0]].assign(sequence=0)
-    race_all("largest retweet cascade", largest, largest["time"].max(), 2.0)
+    race_all("largest retweet cascade", largest, largest["time"].max(), 2.0, resolution=0)
 
     days = (read_quakes()["time"] - pd.Timestamp("2008-01-01")) / pd.Timedelta("1D")
     log = pd.DataFrame({"sequence": 0, "time": days, "event": 0})
-    race_all("San Jacinto", log, days.max(), 10.0)
+    race_all("San Jacinto", log, days.max(), 10.0, resolution=0)
 
 
 def simulations(_):

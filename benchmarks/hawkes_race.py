@@ -1,5 +1,7 @@
 """Racing Hawkes fits against the peers. Both sides start from one DataFrame."""
 
+from functools import partial
+
 import numpy as np
 from common import peer, report_speed, timed, timed_apart
 
@@ -32,30 +34,44 @@ def hawkes_rs(log, end, decay):
     return np.asarray(found.baseline), np.asarray(found.excitation), found.decay
 
 
-def tick(log, end, decay):
+def tick_default(log, end, decay):
+    """tick as it comes: least squares, with a small ridge penalty."""
+    from tick.hawkes import HawkesExpKern
+
+    learner = HawkesExpKern(decay).fit(for_tick(log))
+    return learner.baseline, learner.adjacency, decay
+
+
+def tick_likelihood(log, end, decay):
+    """tick maximising the likelihood, by SVRG."""
     drivers = peer("hawkes_peers")
     drivers.DECAY = decay
+    return *drivers.tick_likelihood(for_tick(log), end), decay
+
+
+def for_tick(log):
     if log["sequence"].nunique() == 1:
-        return *drivers.tick_likelihood(split(log), end), decay
+        return split(log)
     kinds = np.unique(log["event"])
     keys = log["sequence"].to_numpy() * len(kinds) + log["event"].to_numpy()
     order = np.argsort(keys, kind="stable")
     edges = np.searchsorted(keys[order], np.arange(1, (log["sequence"].max() + 1) * len(kinds)))
     arrays = [part.copy() for part in np.split(log["time"].to_numpy()[order], edges)]
-    runs = [arrays[first : first + len(kinds)] for first in range(0, len(arrays), len(kinds))]
-    return *drivers.tick_likelihood(runs, end), decay
+    return [arrays[first : first + len(kinds)] for first in range(0, len(arrays), len(kinds))]
 
 
-def table(log, end):
-    return make_xy(log, sequence="sequence", time="time", event="event", start=0, end=end)
+def race(label, log, end, decay, rivals, floor, learn=False, resolution=None):
+    """Time our fit and the faster of some rivals', and compare the likelihoods per event.
 
-
-def race(label, log, end, decay, rivals, floor, learn=False):
-    """Time our fit and the faster of some rivals', and compare the likelihoods per event."""
+    Unless we `learn` it, both sides are given the `decay`. The peers take rounded times as exact,
+    so on those we are told to do the same, with ``resolution=0``.
+    """
+    columns = {"sequence": "sequence", "time": "time", "event": "event", "resolution": resolution}
+    table = partial(make_xy, log, **columns, start=0, end=end)
     model = HawkesExpEstimator("learn" if learn else decay)
-    X, y = table(log, end)
+    X, y = table()
     model.fit(X, y)
-    ours, _ = timed(lambda: model.fit(*table(log, end)))
+    ours, _ = timed(lambda: model.fit(*table()))
     theirs, found = PEER_LIMIT, None
     for rival in rivals:
         try:

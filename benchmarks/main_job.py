@@ -5,7 +5,17 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pyarrow
-from common import mae, peer, read_events, read_inem, report, run_sections, split_events, timed
+from common import (
+    PUBLISHED,
+    mae,
+    peer,
+    read_events,
+    read_inem,
+    report,
+    run_sections,
+    split_events,
+    timed,
+)
 from easytpp_race import race_epoch
 from hawkes_race import intensify, race
 from sklearn.model_selection import GridSearchCV
@@ -32,12 +42,15 @@ from sktpp.datasets import make_hawkes
 def helpdesk(_):
     """Helpdesk, every fifth case held out: next-activity accuracy, log-likelihood in days"""
     (X, y), (X_test, y_test) = split_events(read_events("helpdesk"))
+    latent, hidden = {"model__latent_size": [10, 20]}, {"model__hidden_size": [32, 64]}
     scores = {}
     for name, model, grid in [
         ("Poisson", PoissonEstimator(), {}),
         ("Markov renewal", MarkovRenewalEstimator(), {}),
-        ("VNTPP", VNTPPClassifier(random_state=0), {"model__latent_size": [10, 20]}),
-        ("THP", THPEstimator(random_state=0), {"model__hidden_size": [32, 64]}),
+        ("VNTPP", VNTPPClassifier(random_state=0), latent),
+        ("THP", THPEstimator(random_state=0), hidden),
+        ("VNTPP as published", VNTPPClassifier(random_state=0, **PUBLISHED), latent),
+        ("THP as published", THPEstimator(random_state=0, **PUBLISHED), hidden),
         ("Hawkes", HawkesExpEstimator(), {"model__decay": ["learn", "power-law"]}),
     ]:
         pipeline = Pipeline([("filter", IsolationForestFilter(random_state=0)), ("model", model)])

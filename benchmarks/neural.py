@@ -1,4 +1,4 @@
-"""Neural point processes with default parameters, beside published figures and EasyTPP."""
+"""Neural point processes at their defaults and as published, beside the papers and EasyTPP."""
 
 import time
 import warnings
@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from common import (
     EVENTS,
+    PUBLISHED,
     read_events,
     report,
     report_speed,
@@ -47,6 +48,9 @@ MODELS = {
     "SAHP": SAHPEstimator(),
     "VNTPP": VNTPPEstimator(),
     "VNTPP, linear": VNTPPEstimator(decay="linear"),
+    "THP as published": THPEstimator(**PUBLISHED),
+    "SAHP as published": SAHPEstimator(**PUBLISHED),
+    "VNTPP as published": VNTPPEstimator(**PUBLISHED),
 }
 BASELINES = ["Poisson", "Markov renewal", "Hawkes", "Hawkes, Gaussian"]
 
@@ -92,6 +96,8 @@ def evaluate(name, seed, device, folds, extra):
 
 def compare(options, title, names, folds, **extra):
     """Print each model's figures over the seeds, and return their means."""
+    published = [f"{name} as published" for name in names]
+    names = [*names, *(name for name in published if name in MODELS)]
     jobs = [
         delayed(evaluate)(name, seed, options.device, folds, extra)
         for name in names
@@ -154,48 +160,54 @@ def synthetic(options):
         errors = compare(options, f"Synthetic {number}", names, [tables], intensity=error)[
             "intensity"
         ]
-        report(
-            "VNTPP's as a share of THP's",
-            f"{errors['VNTPP'] / errors['THP']:.2f}; published {published}",
-        )
+        for form in ("", " as published"):
+            if {f"VNTPP{form}", f"THP{form}"} <= set(errors.index):
+                share = errors[f"VNTPP{form}"] / errors[f"THP{form}"]
+                report(
+                    f"VNTPP's as a share of THP's{form}", f"{share:.2f}; the paper has {published}"
+                )
 
 
 def coarse(options):
-    """Every model scored by its ticks; the retweet data is TiDeH's, not the VNTPP paper's"""
-    for name in ("taobao", "helpdesk", "sepsis", "retweet_tideh"):
-        train, test = split_events(read_events(name))
-        step = MarkovRenewalEstimator().fit(*train).resolution_
-        by_ticks = partial(metrics.log_likelihood, resolution=step)
+    """Clocks that tick; the retweet data is TiDeH's, not the VNTPP paper's"""
+    # Taobao's short gaps are rounded to 0.0001, which its summed times do not show.
+    steps = {"taobao": 1e-4, "helpdesk": None, "sepsis": None, "retweet_tideh": None}
+    for name, step in steps.items():
+        tables = split_events(read_events(name), resolution=step)
         names = ["Markov renewal", "Hawkes", "Hawkes, power law", "GapMixture"]
-        scores = compare(options, name, names, [(train, test)], ticks=by_ticks)["ticks"]
+        scores = compare(options, name, names, [tables])["log-lik"]
         report("GapMixture leads", f"{scores['GapMixture']:.3f}", scores.idxmax() == "GapMixture")
 
 
-def time_to_reach(cls, log, target):
-    """Return the seconds of the shortest whole fit whose test likelihood reaches `target`."""
-    for epochs in (1, 2, 3, 4, 6, 8, 11, 15, 20, 200):
-        model = cls(max_epochs=epochs, random_state=0, device="cpu")
-        seconds, _ = timed(lambda model=model: model.fit(*split_events(log)[0]), most=1)
-        if (score := model.score(*split_events(log)[1])) >= target:
+def time_to_reach(model, log, target):
+    """Return the seconds and test likelihood of the shortest whole fit that reaches `target`.
+
+    Like the peer, it trains on the training split, and the development split picks the epochs.
+    """
+    train, dev, test = (log[log["split"] == part] for part in ("train", "dev", "test"))
+    table = partial(make_xy, **EVENTS, end="last")
+    for epochs in (1, 2, 3, 4, 6, 8, 11, 15, 20, 30, 200):
+        model.set_params(max_epochs=epochs, random_state=0, device="cpu")
+        seconds, _ = timed(lambda: model.fit(*table(train)), most=1)
+        if model.score(*table(dev)) >= target:
             break
-    return seconds, score
+    return seconds, model.score(*table(test))
 
 
 def training_speed(_):
     """Training beside EasyTPP, on the CPU"""
     log = read_events("taxi")
-    for name, cls, floor in [("IntensityFree", GapMixtureEstimator, 4), ("THP", THPEstimator, 2)]:
+    for name, ours, floor in [
+        ("IntensityFree", ["GapMixture"], 4),
+        ("THP", ["THP", "THP as published"], 2),
+    ]:
         rival = Rival(name, log)
         theirs, target = rival.converge(), rival.score()
-        ours, score = time_to_reach(cls, log, target)
-        report_speed(
-            f"To EasyTPP {name}'s {target:.3f} on Taxi",
-            ours,
-            theirs,
-            floor,
-            f"ours {score:.3f}",
-            score >= target,
-        )
+        for model in ours:
+            seconds, score = time_to_reach(clone(MODELS[model]), log, rival.score("dev"))
+            note = f"test likelihood {score:.3f}, against {target:.3f}"
+            label = f"{model} to EasyTPP's {name} on Taxi"
+            report_speed(label, seconds, theirs, floor, note, score >= target)
     model = GapMixtureEstimator(random_state=0, device="cpu")
     ours, _ = timed(lambda: model.fit(*split_events(log)[0]), most=1)
     report_speed("Whole GapMixture fit, one S2P2 epoch", ours, Rival("S2P2", log).epoch(), 1)

@@ -135,12 +135,13 @@ def accuracy(options):
         text = f"{spread(ours, 4)}, {np.mean(ours) / best:.3f} of the best baseline"
         report(f"{title}: AttentionLSTMRegressor", text, np.mean(ours) <= limit)
         for name, model in {
+            "network untrained": AttentionLSTMRegressor(max_epochs=1, learning_rate=1e-12),
             "multihead": AttentionLSTMRegressor(attention="multihead"),
             "as published": AttentionLSTMRegressor(**PUBLISHED),
             "T-LSTM": TimeAwareLSTMRegressor(),
             "ATTAIN": TimeAwareLSTMRegressor(attention=True),
         }.items():
-            if title != "CO2" or name == "as published":
+            if title != "CO2" or name in ("as published", "network untrained"):
                 report(
                     f"{title}: {name}", spread(errors_over_seeds(model, options.seeds, *parts), 4)
                 )
