@@ -84,7 +84,8 @@ def _next_types(
     _answered(X)
     model = unwrap(model)
     rows, classes = next_classes(X, y, getattr(model, "vocabulary_", None))
-    return *model.process_and_table(X.iloc[rows]), classes, read_weights(sample_weight, X)[rows]
+    final, table = model.process_and_table(X.iloc[rows])
+    return final, table, classes, read_weights(sample_weight, X)[rows]
 
 
 def accuracy(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:

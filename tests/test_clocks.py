@@ -52,14 +52,6 @@ def test_the_step_is_read_from_the_timestamps(times, expected):
     assert PoissonEstimator().fit(*one_sequence(times)).resolution_ == pytest.approx(expected)
 
 
-def test_rounded_gaps_from_any_start_gain_nothing():
-    gaps = np.random.default_rng(0).geometric(0.4, (100, 20)).astype(float)
-    gaps[:, 0] = np.random.default_rng(1).random(100)
-    log = pd.DataFrame({"id": np.repeat(range(100), 20), "t": gaps.cumsum(axis=1).ravel()})
-    X, y = make_xy(log, **COLUMNS, end="last")
-    assert MarkovRenewalEstimator().fit(X, y).score_samples(X).max() <= 0
-
-
 def test_a_given_resolution_rounds_finer_times_down_in_their_order():
     when = ORIGIN + pd.to_timedelta([30, 3, 27, 80], "h")
     log = pd.DataFrame({"t": when, "what": list("cabd")})
@@ -122,6 +114,15 @@ def test_a_table_on_another_clock_is_right_or_refused(estimator, trained, later)
     else:
         assert model.forecast(live, 1)["total"].mean() == pytest.approx(3, rel=0.1)
         assert (model.predict_time(live, 0.1).dt.floor(later) > ORIGIN + 20 * DAY).all()
+
+
+def test_a_model_remembers_a_given_resolution():
+    log = three_a_day("D")
+    model = MarkovRenewalEstimator().fit(*make_xy(log, **COLUMNS, end="last", resolution="1h"))
+    told, untold = make_x(log, **COLUMNS, resolution="1h"), make_x(log, **COLUMNS)
+    assert_allclose(model.survival(untold, [0, 1]), model.survival(told, [0, 1]))
+    with pytest.raises(ValueError, match="resolution='1h'.*resolution='1D'"):
+        model.predict(make_x(log, **COLUMNS, resolution="1D"))
 
 
 def test_days_follow_the_wall_clock():

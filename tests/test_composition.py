@@ -241,3 +241,11 @@ def test_a_moved_cutoff_is_obeyed():
     assert_array_equal(
         model.predict_proba(moved), model.predict_proba(make_x(log, **COLUMNS, as_of=later))
     )
+
+
+def test_a_pipelines_memory_recognises_the_table(tmp_path):
+    X, y = table_for(LastValueRegressor())
+    steps = IrregularResampler(random_state=0), LastValueRegressor()
+    for _ in range(2):
+        make_pipeline(*steps, memory=str(tmp_path)).fit(X, y).predict(X)
+    assert len(list(tmp_path.rglob("output.pkl"))) == 1

@@ -9,14 +9,11 @@ import numpy as np
 from sktpp.base.hazard import Hazard
 from sktpp.base.point_process import BasePointProcess
 from sktpp.base.ticks import Ticks, event_gaps
-from sktpp.history.grid import find_grid, sample_positions
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
 
 _TINY = 1e-6
 """On a continuous clock, a stretch of this many mean gaps has the chance that its density says."""
-_FEWEST_ROUNDED = 20
-"""Fewer gaps than this do not show that they were rounded."""
 
 
 class GapProcess(BasePointProcess):
@@ -37,16 +34,9 @@ class GapProcess(BasePointProcess):
     def _learn_ticks(self, rows: Rows) -> None:
         self._least_width_ = _TINY * self.mean_gap_
         self._room_share_ = 0.5
-        if self.resolution_:
-            return
-        gaps = event_gaps(rows)
-        gaps = gaps[gaps > 1e-12 * self.mean_gap_]
-        self._least_width_ = gaps.min(initial=self._least_width_)
-        if rows.store.clock.step is None and len(gaps) >= _FEWEST_ROUNDED:
-            # Rounded gaps, summed up from any time, leave no grid but would reward spikes.
-            sample = gaps[sample_positions(len(gaps))]
-            short = sample[sample <= np.median(sample)]
-            self._least_width_ = max(self._least_width_, find_grid(np.append(0, short), None).step)
+        if not self.resolution_:
+            gaps = event_gaps(rows)
+            self._least_width_ = gaps[gaps > 1e-12 * self.mean_gap_].min(initial=self._least_width_)
 
     def _ticks(self, step: float) -> Ticks:
         return Ticks(step, step or self._least_width_, self.mean_gap_)

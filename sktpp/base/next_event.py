@@ -22,7 +22,7 @@ from sktpp.base.ticks import Positions, Spans, Ticks, poisson_room, watched_stre
 from sktpp.history.grid import sample_positions
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import check_horizon, read_rows
+from sktpp.history.table import check_horizon, in_order_of, read_rows
 from sktpp.limits import allocate, check_size
 from sktpp.parameters import NONE, PROBABILITY, Seed, make_rng
 
@@ -57,7 +57,7 @@ class NextEventProcess(TableModel, ABC):
     endings_: Endings | None = None
     # These serve models from parameters, and those stored in formats 0 and 1.
     resolution_ = 0.0
-    _tick_offset_: float | None = None
+    _resolution_: Resolution | None = None
     _event_column_: tuple[Any] | None = None
     _knows_openings_ = True
 
@@ -93,7 +93,7 @@ class NextEventProcess(TableModel, ABC):
         is_first = not hasattr(self, "vocabulary_")
         if is_first:
             resolution = Resolution.learn(table.rows)
-            self.resolution_, self._tick_offset_ = resolution.step, resolution.offset
+            self.resolution_, self._resolution_ = resolution.step, resolution
             self._event_column_, self._knows_openings_ = (table.rows.store.schema.event,), False
         else:
             self._check_event_column(table.rows)
@@ -141,6 +141,8 @@ class NextEventProcess(TableModel, ABC):
 
     def _room(self, hazard: Hazard, n_tied: Array, ticks: Ticks) -> Array:
         """Return how much of a tick is left after the last of `n_tied` records in it."""
+        if not ticks.is_coarse:
+            return ticks.width / (n_tied + 1)  # As `poisson_room` has it for rare events.
         whole = np.full((len(n_tied), 1), ticks.width)
         rates = hazard.integral(np.zeros(whole.shape), whole)[:, 0] / ticks.width
         return poisson_room(rates, n_tied, ticks.width)
@@ -161,7 +163,7 @@ class NextEventProcess(TableModel, ABC):
             check_event_column(rows.store, self._event_column_[0], self.vocabulary_.types)
 
     def _resolution_for(self, rows: Rows) -> Resolution:
-        own = Resolution(self.resolution_, self._tick_offset_)
+        own = self._resolution_ or Resolution(self.resolution_)
         return own.for_table(rows.store, self.mean_gap_, self._learns_gaps)
 
     def _read_table(self, X: pd.DataFrame, resolution: Any = None) -> Table:
@@ -175,7 +177,7 @@ class NextEventProcess(TableModel, ABC):
         if resolution is None:
             chosen = self._resolution_for(rows)
         else:
-            step = table.own_clock.to_waits(resolution, "resolution").item() * table.factor
+            step = (table.own_clock.with_resolution(resolution).step or 0.0) * table.factor
             times = store.times[sample_positions(len(store.times))]
             chosen = Resolution.through(times, store.clock, step)
         ticks = self._ticks(chosen.step)
@@ -340,6 +342,7 @@ class NextEventProcess(TableModel, ABC):
 
     def _read_waits(self, X: pd.DataFrame, waits: Any) -> tuple[Table, Array]:
         table = self._read_table(X)
+        waits = in_order_of(X, waits) if isinstance(waits, pd.DataFrame) else waits
         shape = np.shape(waits) if np.ndim(waits) == 2 else (1, -1)
         if shape[0] not in (1, len(X)):
             raise ValueError(f"waits has shape {shape}, but X has {len(X)} rows. Pass a flat list.")

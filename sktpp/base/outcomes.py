@@ -10,12 +10,14 @@ from sklearn.utils.validation import column_or_1d
 
 from sktpp.base.classes import Vocabulary
 from sktpp.base.estimator import check_length, check_order, has_other_order
-from sktpp.history.grid import sample_positions
 from sktpp.history.labels import preview, read_codes
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, take_or
 from sktpp.history.table import read_rows
 from sktpp.history.targets import durations, make_target, whole_waits
+
+_N_GLANCED = 200
+"""If so many rows of `y` are their own types, and the indexes agree, `y` is in order."""
 
 
 def as_series(y: Any, n_rows: int) -> pd.Series:
@@ -71,11 +73,11 @@ def read_labels(y: Any, X: pd.DataFrame) -> pd.Series | None:
 
 
 def _check_label_order(X: pd.DataFrame, given: Any, y: pd.Series, rows: Rows) -> None:
-    store, some = rows.store, sample_positions(len(rows))
+    store, some = rows.store, np.arange(0, len(rows), len(rows) // _N_GLANCED + 1)
     some = some[rows.outcome[some] >= 0]
-    own = np.asarray(store.vocabulary.take(store.types[rows.outcome[some]]), object)
-    found = pd.Series(np.asarray(y.array.take(some), object))
-    if not has_other_order(X, given) and found.notna().all() and found.eq(own).all():
+    own = np.asarray(store.vocabulary)[store.types[rows.outcome[some]]]
+    found = np.asarray(y.array[some])
+    if not (has_other_order(X, given) or pd.isna(found).any() or found.tolist() != own.tolist()):
         return
     codes, labels = read_codes(y)
     types = pd.Index(store.vocabulary.tolist()).get_indexer(pd.Index(labels.tolist()))

@@ -16,8 +16,8 @@ from sktpp.base.next_event import NextEventProcess
 from sktpp.base.quadrature import FOREVER
 from sktpp.base.simulation import Events, Paths, Simulator, State
 from sktpp.base.ticks import Positions
+from sktpp.history.continuations import CONTINUATION
 from sktpp.history.labels import as_tuple, free_name, preview, take_labels
-from sktpp.history.log import CONTINUATION
 from sktpp.history.runs import Array, take_or
 from sktpp.history.table import has_horizon, in_order_of, read_horizon, read_rows, read_sequences
 from sktpp.limits import check_size

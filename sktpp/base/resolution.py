@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -22,11 +22,13 @@ _FEWEST_ON_COARSER = 20
 class Resolution:
     """The timestamps ``offset + k * step``, in a model's unit. A step of 0 is continuous.
 
-    `offset` is None if no timestamps were seen: in a model from parameters, or of format 0 or 1.
+    `offset` is None if it is not known: in a model from parameters, or of format 0 or 1. Times
+    are then not rounded. `is_given` says that the user named the step.
     """
 
     step: float = 0.0
     offset: float | None = None
+    is_given: bool = False
 
     @classmethod
     def learn(cls, rows: Rows) -> Resolution:
@@ -38,7 +40,7 @@ class Resolution:
         owners = np.searchsorted(offsets, places, side="right") - 1
         times = store.times[store.offsets[sequences[owners]] + places - offsets[owners]]
         if store.clock.step is not None:
-            return cls.through(times, store.clock, store.clock.step)
+            return replace(cls.through(times, store.clock, store.clock.step), is_given=True)
         return cls._of(find_grid(times, store.clock.day), store.clock)
 
     @classmethod
@@ -54,9 +56,10 @@ class Resolution:
 
     def round(self, rows: Rows) -> tuple[Rows, Array]:
         """Return the rows on these timestamps, and how far past its own each cutoff was."""
-        if self.step:
+        rounded = rows
+        if self.step and self.offset is not None:
             rows = rows.on(self._holding(rows.store.clock))
-        rounded = rows.on_grid(self._grid(rows.store.clock))
+            rounded = rows.on_grid(self._grid(rows.store.clock))
         if rounded.cutoff is rows.cutoff:
             return rounded, np.broadcast_to(0.0, len(rows))
         return rounded, rows.store.clock.between(rounded.cutoff, rows.cutoff)
@@ -67,34 +70,35 @@ class Resolution:
         That is the model's, unless the table declares or plainly shows another. A model that
         `is_fixed` to the clock that it learned its gaps on refuses such a table.
         """
-        clock, declared = store.clock, store.clock.step
-        if not is_fixed and declared is None and self.offset is None:
+        found = self._find_other(store, scale)
+        if found is None:
             return self
-        times = store.times[sample_positions(len(store.times))]
-        if declared is not None and not np.isclose(declared, self.step, rtol=1e-6, atol=0):
-            found = self.through(times, clock, declared)
-        elif self.offset is None:
-            found = self.through(times, clock, self.step)
-            is_kept = self._is_coarse(scale) and found._count_strays(times, clock) == 0
-            return found if is_kept or not is_fixed else Resolution()
-        elif declared is None and self._is_too_coarse(times, clock, scale):
-            shifted = self.through(times, clock, self.step)
-            if not shifted._is_too_coarse(times, clock, scale):
-                return shifted
-            found = self._of(find_grid(times, clock.day), clock)
-        elif declared is None and len(times) >= _FEWEST_ON_COARSER:
-            grid = store.remember("coarse grid", lambda: _find_plain_grid(times, clock))
-            found = self._of(grid, clock)
-            # One customer may well come only on Mondays, and a week is 7 steps of a clock of days.
-            if found.step < max(10 * self.step, 0.05 * scale):
-                return self
-        else:
-            return self
-        if not is_fixed:
+        if not is_fixed or np.isclose(found.step, self.step, rtol=1e-6, atol=0):
             return found
         if self._is_coarse(scale) or found._is_coarse(scale):
-            raise ValueError(self._explain(found, clock))
-        return self.through(times, clock, self.step) if self.offset is None else self
+            raise ValueError(self._explain(found, store.clock))
+        return self
+
+    def _find_other(self, store: Store, scale: float) -> Resolution | None:
+        """Return the table's resolution, if there is reason to think that it is not this one."""
+        clock, times = store.clock, store.times[sample_positions(len(store.times))]
+        if clock.step is not None:
+            is_same = self.offset is not None and np.isclose(clock.step, self.step, 1e-6, 0)
+            return None if is_same else self.through(times, clock, clock.step)
+        if self.offset is None:
+            found = self.through(times, clock, self.step) if self._is_coarse(scale) else None
+            return None if found is None or found._count_strays(times, clock) else found
+        if self._is_too_coarse(times, clock, scale):
+            shifted = self.through(times, clock, self.step)
+            is_finer = shifted._is_too_coarse(times, clock, scale)
+            return self._of(find_grid(times, clock.day), clock) if is_finer else shifted
+        if self.is_given:
+            return None
+        found = self._of(
+            store.remember("plain grid", lambda: _find_plain_grid(times, clock)), clock
+        )
+        # One customer may well come only on Mondays, and a week is 7 steps of a clock of days.
+        return found if found.step >= max(10 * self.step, 0.05 * scale) else None
 
     def _is_coarse(self, scale: float) -> bool:
         return Ticks(self.step, self.step, scale).is_coarse
@@ -126,8 +130,10 @@ class Resolution:
 def _find_plain_grid(times: Array, clock: Clock) -> Grid:
     """Return the grid of a table that has many times, and is not just evenly spaced."""
     distinct = np.unique(times)
+    if len(distinct) < _FEWEST_ON_COARSER:
+        return Grid()
     is_even = len(distinct) == len(times) and np.ptp(np.diff(distinct)) == 0
-    return Grid() if is_even or len(distinct) < _FEWEST_ON_COARSER else find_grid(times, clock.day)
+    return Grid() if is_even else find_grid(times, clock.day)
 
 
 def _write(step: float, clock: Clock) -> str:

@@ -96,6 +96,9 @@ class HistoryArray(Versioned, ExtensionArray):
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"rows": self.rows}  # Not what pandas caches here, which would change the hash.
+
     @classmethod
     def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> HistoryArray:
         scalars = getattr(scalars, "array", scalars)

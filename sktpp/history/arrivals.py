@@ -2,20 +2,37 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
+from sktpp.history.labels import preview
 from sktpp.history.runs import Array
 
 _FEWEST = 4
 """Fewer sequences than this show no pattern."""
 
 
-def find_sign_of_arrivals(codes: Array, waits: Array, types: Array) -> str | None:
-    """Say what shows that sequences begin with their first record, if anything does.
+def check_existence(
+    codes: Array, waits: Array, types: Array, future: pd.Index, start: Any, end_name: str
+) -> None:
+    """Refuse to count the `future` sequences as silent if they plainly did not exist yet.
 
     Each record has its sequence's code, its wait since `start`, and its type's code.
     """
+    sign = _find_sign_of_arrivals(codes, waits, types)
+    if sign:
+        raise ValueError(
+            f"Got start={start!r}, which says that every sequence existed by then. But {sign}, "
+            f"and the sequences {preview(future)} have records only after {end_name}. Pass since "
+            "instead, so that each begins at its first record; or, if all did exist, give start "
+            "as a column."
+        )
+
+
+def _find_sign_of_arrivals(codes: Array, waits: Array, types: Array) -> str | None:
+    """Say what shows that sequences begin with their first record, if anything does."""
     records = pd.DataFrame({"code": codes, "wait": waits, "type": types})
     records = records.sort_values("wait", kind="stable")
     is_later = records["code"].duplicated()

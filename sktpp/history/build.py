@@ -135,7 +135,12 @@ def make_xy(
             "is only given unless you pass start, rows before since and records after end are left "
             "out, and a series needs a record at least horizon ahead."
         )
-    return _make_table(log, rows, distance), make_target(rows)
+    X = _make_table(log, rows, distance)
+    if log.store.clock.unit is not None:
+        # The first take caches a date column's unit in it, which changes its hash. Taking a row
+        # now lets Pipeline(memory=...) recognise the table after joblib has printed it.
+        X.take([0])
+    return X, make_target(rows)
 
 
 def make_x(

@@ -47,5 +47,7 @@ class _CensoredLabels(pd.Series):
 
 
 def explain_censoring(y: pd.Series) -> pd.Series:
-    """Return `y`, as a Series that names the cause if its missing text labels get sorted."""
-    return _CensoredLabels(y, copy=False) if y.dtype.kind in "OU" and y.hasnans else y
+    """Turn a new Series into one that names the cause if its missing text labels get sorted."""
+    if y.dtype.kind in "OU" and y.hasnans:
+        y.__class__ = _CensoredLabels
+    return y

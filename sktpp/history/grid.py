@@ -88,7 +88,7 @@ def find_grid(times: Array, day: int | None) -> Grid:
     if not step:  # One time says no more than how round it is.
         return Grid(math.gcd(day, int(times[0])) if day else 0)
     gaps = np.diff(times)
-    is_period = bool(np.all(gaps[gaps > 0] == step))
+    is_period = bool(np.all(gaps[gaps >= 0] == step))
     if day and (is_period or step != 7 * day):
         step = math.gcd(step, day)
     elif is_period:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktpp.history.arrivals import find_sign_of_arrivals
+from sktpp.history.arrivals import check_existence
 from sktpp.history.bounds import bound_ticks, names_column, read_bound_column, read_moment
 from sktpp.history.clock import Clock
 from sktpp.history.columns import get_column, read_time_column, read_values
+from sktpp.history.continuations import check_continuations
 from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import is_missing, preview, read_ids, read_types, spelling
 from sktpp.history.rows import Rows
@@ -20,9 +21,6 @@ from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.store import Schema, Store
 from sktpp.history.times import read_times
 from sktpp.limits import MAX_RECORDS
-
-CONTINUATION = "continuation"
-"""The column in which `sample` numbers its paths."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ def read_log(
         codes, ids = np.zeros(len(records), np.int32), pd.RangeIndex(1)
     else:
         codes, ids = read_ids(get_column(records, schema.sequence, "sequence"))
-    _check_continuations(records, schema, static, codes, ids)
+    check_continuations(records, schema, static, codes, ids)
 
     clock = Clock.of(times, unit)
     bounds = {
@@ -120,9 +118,13 @@ def read_log(
         goes_on[codes[ticks > last[codes]]] = True
         seen = np.flatnonzero(ticks <= last[codes])
         if first is not None and len(bounds["start"]) == 1 and placeholders is None:
-            is_future = np.bincount(codes[seen], minlength=len(ids)) == 0
-            waits = clock.between(first[codes], ticks)
-            _check_existence(records, schema, codes, waits, ids[is_future], start, end_name)
+            future = ids[np.bincount(codes[seen], minlength=len(ids)) == 0]
+            if len(future):
+                waits, types = (
+                    clock.between(first[codes], ticks),
+                    _read_events(records, schema, order)[0],
+                )
+                check_existence(codes, waits, types, future, start, end_name)
         order, codes, ticks = _pick(seen, order, codes, ticks)
     if not _is_sorted(codes, ticks):
         order, codes, ticks = _pick(_sort(codes, ticks), order, codes, ticks)
@@ -152,12 +154,7 @@ def read_log(
     )
     finished = store.finished if schema.terminal is True else _find_finished(store, schema.terminal)
     ends = store.ends if last is None else np.where(finished, store.ends, last)
-    if last is None:
-        watch_ends = np.where(finished, clock.never, ends)
-    else:  # A finished sequence without an end of its own was watched as long as any.
-        has_end = last != clock.never
-        longest = np.maximum(ends, last[has_end].max()) if has_end.any() else last
-        watch_ends = np.where(has_end, last, longest)
+    watch_ends = _find_watch_ends(ends, finished, last, clock.never)
     store = replace(store, ends=ends, watch_ends=watch_ends, finished=finished)
     for name, bound in bounds.items():
         if bound.hasnans and (unset := bound.isna() & (~finished | (name != end_name))).any():
@@ -212,46 +209,13 @@ def _round_to_resolution(
     return grid.floor(ticks), limits | starts, order, codes
 
 
-def _check_existence(
-    records: pd.DataFrame,
-    schema: Schema,
-    codes: Array,
-    waits: Array,
-    future: pd.Index,
-    start: Any,
-    end_name: str,
-) -> None:
-    """Refuse to count the `future` sequences as silent if they plainly did not exist yet."""
-    if not len(future):
-        return
-    sign = find_sign_of_arrivals(codes, waits, _read_events(records, schema, slice(None))[0])
-    if sign:
-        raise ValueError(
-            f"Got start={start!r}, which says that every sequence existed by then. But {sign}, "
-            f"and the sequences {preview(future)} have records only after {end_name}. Pass since "
-            "instead, so that each begins at its first record; or, if all did exist, give start "
-            "as a column."
-        )
-
-
-def _check_continuations(
-    records: pd.DataFrame, schema: Schema, static: tuple[Hashable, ...], codes: Array, ids: pd.Index
-) -> None:
-    """Refuse to read several of the paths that `sample` drew as one sequence."""
-    name, used = CONTINUATION, (schema.sequence, schema.time, schema.event, *schema.values, *static)
-    while name in used and name != schema.sequence:
-        name += "_"
-    if name not in records.columns or name in used or records[name].dtype.kind not in "iuf":
-        return
-    pairs = pd.DataFrame({"code": codes, "path": records[name].array})
-    pairs = pairs.dropna().drop_duplicates()
-    merged = pairs["code"][pairs["code"].duplicated()].unique()
-    if len(merged) and pairs["path"].is_unique:
-        raise ValueError(
-            f"Column {name!r} numbers several simulated paths of the sequences "
-            f"{preview(ids[merged])}, which would be merged into one. Pass sequence={name!r}, or "
-            "drop the column if it does not come from sample."
-        )
+def _find_watch_ends(ends: Array, finished: Array, given: Array | None, never: Any) -> Array:
+    """Return when watching stopped. A finished sequence without an end takes the latest."""
+    if given is None:
+        return np.where(finished, never, ends)
+    has_end = given != never
+    longest = np.maximum(ends, given[has_end].max()) if has_end.any() else given
+    return np.where(has_end, given, longest)
 
 
 def _read_events(

@@ -106,8 +106,8 @@ def check_horizon(X: pd.DataFrame, rows: Rows) -> None:
 
 
 def in_order_of(X: pd.DataFrame, values: Any) -> Any:
-    """Return a Series that has all of `X`'s labels in the order of `X`; anything else as it is."""
-    if not isinstance(values, pd.Series) or values.index.equals(X.index):
+    """Return a Series or frame with all of `X`'s labels in their order; anything else as it is."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(X.index):
         return values
     if values.index.is_unique and X.index.isin(values.index).all():
         return values.reindex(X.index)

@@ -125,7 +125,7 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
 
         self._train(lambda: self._build_network(table, spans), table, (classes, weights), windows)
         self.module_.pace = 1.0
-        if self.shortcuts and len(rows) <= _MOST_PACED:
+        if self.shortcuts and self.validation_fraction and len(rows) <= _MOST_PACED:
             self.module_.pace = self._fit_pace(table, classes, weights)
 
     def _fit_pace(self, table: Table, classes: Array, weights: Array) -> float:
