@@ -15,10 +15,10 @@ from sktpp import HawkesExpEstimator, PoissonEstimator, SequenceKFold, make_xy, 
 from sktpp.datasets import fetch_sepsis
 
 data = fetch_sepsis()
-X, y = make_xy(data.records, **data.columns, terminal=True, unit="1h")
+# Many steps were recorded to the minute, so we put all on that clock.
+X, y = make_xy(data.records, **data.columns, terminal=True, unit="1h", resolution="1min")
 
-# Many steps share a time stamp, so we score each by the chance of its minute.
-options = {"cv": SequenceKFold(3), "scoring": metrics.scorer("log_likelihood", resolution="1min")}
+options = {"cv": SequenceKFold(3), "scoring": metrics.scorer("log_likelihood")}
 grid = {"decay": np.geomspace(0.01, 100, 9), "l1": [0, 1000]}
 search = GridSearchCV(HawkesExpEstimator(), grid, **options).fit(X, y)
 print(search.best_params_)
