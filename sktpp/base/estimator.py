@@ -143,9 +143,10 @@ class TableModel(TableEstimator):
         """Whether the fitted model's answers depend on the wall clock."""
         return False
 
-    def _learn_table(self, X: pd.DataFrame, sample_weight: Any) -> tuple[Table, Array, Any]:
+    def _learn_table(
+        self, X: pd.DataFrame, rows: Rows, sample_weight: Any
+    ) -> tuple[Table, Array, Any]:
         """Learn the table's form. Return the rows that count, their weights, and their index."""
-        rows = self._read_rows(X)
         require_outcomes(rows, "fit")
         check_horizon(X, rows)
         weights = read_weights(sample_weight, X)

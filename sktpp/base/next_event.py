@@ -87,9 +87,11 @@ class NextEventProcess(TableModel, ABC):
         sample_weight : array-like of shape (n_rows,), optional
             Weight of each row's log-likelihood.
         """
-        table, weights, used = self._learn_table(X, sample_weight)
-        labels = None if y is None else read_labels(y, X)
+        rows = self._read_rows(X)
+        table, weights, used = self._learn_table(X, rows, sample_weight)
+        labels = read_labels(y, X, rows)
         labels = labels if labels is None or isinstance(used, slice) else labels.iloc[used]
+        table, owners = table.as_waits(is_distinct=True)
         is_first = not hasattr(self, "vocabulary_")
         if is_first:
             resolution = Resolution.learn(table.rows)
@@ -98,7 +100,7 @@ class NextEventProcess(TableModel, ABC):
         else:
             self._check_event_column(table.rows)
             resolution = self._resolution_for(table.rows)
-        table, owners = _round(table, resolution).as_waits(is_distinct=True)
+        table = _round(table, resolution)
         rows, weights = table.rows, weights[owners]
         vocabulary, classes = Vocabulary.learn(rows, labels, weights)
         watched = _time_watched(rows, weights)
@@ -279,7 +281,7 @@ class NextEventProcess(TableModel, ABC):
         table, owners = self._read_outcomes(X, resolution).as_waits(is_distinct)
         has_event = table.rows.outcome >= 0
         if is_typed:
-            classes = self.vocabulary_.encode(table.rows, read_labels(y, X))
+            classes = self.vocabulary_.encode(table.rows, read_labels(y, X, read_rows(X)))
         else:
             classes = np.where(has_event, UNSEEN, NO_EVENT)
         scores = np.log(table.factor) * has_event

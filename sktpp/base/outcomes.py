@@ -47,12 +47,14 @@ def check_waits(y: Any, rows: Rows) -> Array:
     return waits
 
 
-def read_labels(y: Any, X: pd.DataFrame) -> pd.Series | None:
-    """Return `y` if it holds classes. None, or a checked column of waits, gives None."""
+def read_labels(y: Any, X: pd.DataFrame, rows: Rows) -> pd.Series | None:
+    """Return `y` if it holds classes. None, or a checked column of waits, gives None.
+
+    `rows` are those of `X`, on its own clock.
+    """
     if y is None:
         return None
-    rows, given = read_rows(X), y
-    target = rows.store.schema.target
+    target, given = rows.store.schema.target, y
     if target == "count":
         _check_counts(y, rows)
         return None
@@ -73,11 +75,11 @@ def read_labels(y: Any, X: pd.DataFrame) -> pd.Series | None:
 
 
 def _check_label_order(X: pd.DataFrame, given: Any, y: pd.Series, rows: Rows) -> None:
-    store, some = rows.store, np.arange(0, len(rows), len(rows) // _N_GLANCED + 1)
-    some = some[rows.outcome[some] >= 0]
-    own = np.asarray(store.vocabulary)[store.types[rows.outcome[some]]]
-    found = np.asarray(y.array[some])
-    if not (has_other_order(X, given) or pd.isna(found).any() or found.tolist() != own.tolist()):
+    store, some = rows.store, slice(None, None, len(rows) // _N_GLANCED + 1)
+    has_event = rows.outcome[some] >= 0
+    own = np.asarray(store.vocabulary)[store.types[rows.outcome[some][has_event]]]
+    found = y.array[some][has_event]
+    if not (has_other_order(X, given) or found.isna().any() or found.tolist() != own.tolist()):
         return
     codes, labels = read_codes(y)
     types = pd.Index(store.vocabulary.tolist()).get_indexer(pd.Index(labels.tolist()))
@@ -97,7 +99,7 @@ def next_classes(X: pd.DataFrame, y: Any, vocabulary: Vocabulary | None) -> tupl
             f"The next type cannot be scored on a table with target={rows.store.schema.target!r}. "
             "Build it with target='event'."
         )
-    labels = read_labels(y, X)
+    labels = read_labels(y, X, rows)
     whole, kept = whole_waits(rows)
     is_seen = whole.outcome >= 0
     if not is_seen.any():

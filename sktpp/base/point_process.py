@@ -254,7 +254,7 @@ class BasePointProcess(NextEventProcess):
     def _read_horizon(self, X: pd.DataFrame, horizon: Any) -> tuple[Table, Array]:
         """Return the table and one horizon per row, in the model's unit."""
         table = self._read_table(X)
-        if horizon is None and not (has_horizon(X) and "horizon" in X.columns):
+        if horizon is None and not has_horizon(X):
             raise ValueError("Pass horizon: how far ahead to look, such as horizon=7 or '36h'.")
         if horizon is None:
             waits = read_horizon(X)

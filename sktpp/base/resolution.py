@@ -11,7 +11,7 @@ from sktpp.base.ticks import Ticks
 from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, find_grid, sample_positions
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, run_offsets
+from sktpp.history.runs import Array
 from sktpp.history.store import Store
 
 _FEWEST_ON_COARSER = 20
@@ -32,13 +32,10 @@ class Resolution:
 
     @classmethod
     def learn(cls, rows: Rows) -> Resolution:
-        """Take the table's own, or else read it from the records that the rows reach."""
-        store = rows.store
-        sequences, lengths = rows.with_outcomes().reach()
-        offsets = run_offsets(lengths)
-        places = sample_positions(offsets[-1])
-        owners = np.searchsorted(offsets, places, side="right") - 1
-        times = store.times[store.offsets[sequences[owners]] + places - offsets[owners]]
+        """Take the table's own, or else read it from the records at the ends of some waits."""
+        store, some = rows.store, rows[sample_positions(len(rows))]
+        records = np.sort(np.append(some.latest, some.outcome))
+        times = store.times[records[np.diff(records, prepend=-1) > 0]]
         if store.clock.step is not None:
             return replace(cls.through(times, store.clock, store.clock.step), is_given=True)
         return cls._of(find_grid(times, store.clock.day), store.clock)

@@ -61,7 +61,7 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         sample_weight : array-like of shape (n_rows,), optional
             Weight of each row.
         """
-        table, weights, used = self._learn_table(X, sample_weight)
+        table, weights, used = self._learn_table(X, self._read_rows(X), sample_weight)
         targets = read_targets(y, X)[used]
         self.target_names_ = list(y.columns) if isinstance(y, pd.DataFrame) else None
         self._is_flat_ = np.asarray(y).ndim == 1

@@ -185,10 +185,11 @@ class BaseHawkes(BasePointProcess):
             a censored row, and the parent of an event that nothing can have caused.
         """
         table = self._read_table(X)
-        require_outcomes(read_rows(X), "explain")
+        own_rows = read_rows(X)
+        require_outcomes(own_rows, "explain")
         if table.rows.store.schema.target == "count":
             raise ValueError("causes needs one row per event. Build X with target='event'.")
-        classes = self.vocabulary_.encode(table.rows, read_labels(y, X))
+        classes = self.vocabulary_.encode(table.rows, read_labels(y, X, own_rows))
         events = np.flatnonzero(classes >= 0)
         table, classes, outcomes = table[events], classes[events], table.rows.outcome
         rows, store = table.rows, table.rows.store

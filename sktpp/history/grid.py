@@ -88,7 +88,8 @@ def find_grid(times: Array, day: int | None) -> Grid:
     if not step:  # One time says no more than how round it is.
         return Grid(math.gcd(day, int(times[0])) if day else 0)
     gaps = np.diff(times)
-    is_period = bool(np.all(gaps[gaps >= 0] == step))
+    # The sample's leaps between stretches are no gaps, and are under a tenth of its differences.
+    is_period = gaps.all() and np.count_nonzero(gaps == step) >= 0.9 * np.count_nonzero(gaps > 0)
     if day and (is_period or step != 7 * day):
         step = math.gcd(step, day)
     elif is_period:
@@ -116,7 +117,7 @@ def _find_fractional_grid(times: Array) -> Grid:
     ordered = np.sort(times)
     gaps = np.sort(np.diff(ordered))
     # One time that was summed up in two ways differs from itself by far less than any step.
-    usual = np.median(abs(np.diff(times))) if len(gaps) else 0.0
+    usual = np.sort(abs(np.diff(times)))[len(gaps) // 2] if len(gaps) else 0.0
     gaps = gaps[gaps > max(16 * np.spacing(abs(times).max(initial=0)), 1e-5 * usual)]
     if len(gaps) < 2:  # Any one gap is a multiple of itself.
         return Grid()
@@ -126,6 +127,8 @@ def _find_fractional_grid(times: Array) -> Grid:
     for gap in gaps[1 : 2 * _GROUP : 2]:
         counts = gap / steps
         steps = steps[abs(counts - np.rint(counts)) < slack]
+        if not len(steps):
+            return Grid()
     for step in steps[:_GROUP]:
         # Errors grow with the number of steps, so the estimate is refined on ever longer lengths.
         middle = ordered[len(ordered) // 2]

@@ -82,13 +82,15 @@ def read_sequences(X: pd.DataFrame) -> pd.Series:
 
 
 def has_horizon(X: pd.DataFrame) -> bool:
-    """Return whether the table is of a kind that has a `horizon` column of its own."""
+    """Return whether the table has a `horizon` column of its own, as series and counts do."""
+    if "horizon" not in X.columns:
+        return False
     return X["history"].array.rows.store.schema.target in ("values", "count")
 
 
 def check_horizon(X: pd.DataFrame, rows: Rows) -> None:
     """Refuse a `horizon` or `cutoff` that was edited, where the outcome belongs to the old one."""
-    if not has_horizon(X) or "horizon" not in X.columns:
+    if not has_horizon(X):
         return
     clock, given = rows.store.clock, read_horizon(X)
     true = clock.between(rows.cutoff, rows.until)
@@ -124,7 +126,7 @@ def read_horizon(X: pd.DataFrame) -> Array:
 def covariate_names(X: pd.DataFrame) -> list[Any]:
     """Return the names of the columns that are not the table's own."""
     own = RESERVED if has_horizon(X) else set(RESERVED) - {"horizon"}
-    return [name for name in X.columns if name not in own]
+    return [name for name in X.columns.tolist() if name not in own]
 
 
 def with_rows(X: pd.DataFrame, rows: Rows) -> pd.DataFrame:

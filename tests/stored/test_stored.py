@@ -7,6 +7,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -16,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sktpp import IsolationForestFilter, PoissonEstimator, SequenceKFold, storage
 from sktpp.base import BasePointProcess
 from tests.stored.write import cases
+from tests.stored.write_days import tables
 from tests.support import ESTIMATORS, answers, is_predictor, quick, table_for
 
 HERE = Path(__file__).parent
@@ -57,6 +59,24 @@ def test_every_format_opens_and_predicts_the_same(version, name):
     assert_allclose(answers(pickle.loads(pickle.dumps(model)), X), expected, rtol=1e-4, atol=1e-6)
     if isinstance(model, BasePointProcess):
         assert np.isfinite(model.predict_remaining(X, n_samples=5)).all()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_format_1_on_a_clock_of_days_gains_the_rule_for_ticks():
+    models, scores, histories = joblib.load(HERE / "format-1" / "days.joblib")
+    new = tables()
+    old = [X.assign(history=history) for X, history in zip(new, histories, strict=True)]
+    assert [model.resolution_ for model in models] == [0, pytest.approx(1), pytest.approx(1)]
+    for model, stored in zip(models, scores, strict=True):
+        # A record at the very end of watching is now followed by the silent rest of its tick.
+        later = old[0][old[0]["cutoff"] > 0]
+        is_kept = later["cutoff"] < 15
+        assert_allclose(model.score_samples(later)[is_kept], stored[is_kept], rtol=1e-5)
+        assert model.score(old[1]) == pytest.approx(model.score(new[1]))
+        for stored_table, rebuilt in zip(old, new, strict=True):
+            assert_allclose(model.survival(stored_table, [0, 1]), model.survival(rebuilt, [0, 1]))
+    assert (models[1].predict_time(old[2], 0.5) % 1 == 0).all()
+    assert len(pd.concat([old[0], new[0]])) == 2 * len(new[0])
 
 
 class Novelty:
