@@ -295,9 +295,7 @@ class NextEventProcess(TableModel, ABC):
         rows, parts = table.rows, np.empty((len(table.rows), 2))
         classes = np.where(rows.outcome >= 0, UNSEEN, NO_EVENT)
         for positions, hazard, spans in self._spans(table, classes):
-            starts = np.column_stack([spans.begin, spans.low])
-            widths = np.column_stack([spans.silence, spans.width])
-            parts[positions] = hazard.integral(starts, widths)
+            parts[positions] = spans.integrals(hazard).T
         order = np.lexsort((rows.knows_tick, rows.cutoff, rows.stop, rows.sequence))
         (silence, tick), has_event = parts[order].T, rows.outcome[order] >= 0
         within = -np.log1p(make_rng(random_state).random(len(tick)) * np.expm1(-tick))

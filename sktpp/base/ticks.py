@@ -192,6 +192,11 @@ class Spans:
         names = ("begin", "silence", "low", "width", "classes")
         return replace(self, **{name: function(getattr(self, name)) for name in names})
 
+    def integrals(self, hazard: Any) -> Array:
+        """Return a NumPy hazard's integrals over the silences, and over the ticks."""
+        starts = np.column_stack([self.begin, self.low])
+        return hazard.integral(starts, np.column_stack([self.silence, self.width])).T
+
     def divided_by(self, scale: float) -> Spans:
         """Return the same spans in a unit `scale` times as long."""
         scaled = self.map(lambda values: values if values is self.classes else values / scale)

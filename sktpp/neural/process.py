@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from os import PathLike
 from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
+from scipy.special import exprel
 from torch import Tensor, nn
 
 from sktpp.base import Hazard
+from sktpp.base.classes import NO_EVENT
 from sktpp.base.estimator import Table
 from sktpp.base.gaps import GapProcess
 from sktpp.base.ticks import Spans, event_gaps
@@ -34,6 +36,9 @@ _MOST_PACED = 50_000
 """With more rows than this, enough are held out to pin the overall rate to about 1%."""
 _TRIAL = 0.06
 """The change in the pace's logarithm that is tried, which is about its usual error."""
+_LEAST_RESPONSE = 0.7
+"""How far the expected count must follow the pace; for a steady rate it does so in full. Where it
+hardly does, as with customers who leave, a change of pace would inflate long forecasts."""
 
 
 class BaseNeuralProcess(NeuralModel, GapProcess):
@@ -129,26 +134,32 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
             self.module_.pace = self._fit_pace(table, classes, weights)
 
     def _fit_pace(self, table: Table, classes: Array, weights: Array) -> float:
-        """Return the likeliest factor by which to speed the trained hazards up.
+        """Return the factor by which to speed the hazards up, so that they expect the events seen.
 
         A few held-out rows choose the epoch, so on a small log the overall rate can be a tenth off.
-        This one number is fitted on all the rows, by a parabola through three trials.
+        This one number is set on all the rows, and kept only if it makes them likelier.
         """
 
-        def log_likelihoods(*log_paces: float) -> Array:
-            totals = np.zeros(len(log_paces))
-            for rows, hazard, spans in self._spans(table, classes):
-                trials = (cast(NumpyHazard, hazard).sped_up(each) for each in np.exp(log_paces))
-                totals += [weights[rows] @ each.log_likelihood(spans) for each in trials]
-            return totals
+        def expected(hazard: Hazard, spans: Spans) -> Array:
+            silence, tick = spans.integrals(hazard)
+            # The mean of the integral up to an event that lies somewhere in its tick.
+            return silence + (1 - 1 / exprel(tick)) * spans.has_event
 
-        slower, same, faster = log_likelihoods(-_TRIAL, 0, _TRIAL)
-        curvature = 2 * same - slower - faster
-        if not curvature > 0:
+        def totals(measure: Callable[[Hazard, Spans], Array], pace: float) -> Array:
+            """Return the measure's weighted sums as trained, and at this pace."""
+            sums = np.zeros(2)
+            for rows, hazard, spans in self._spans(table, classes):
+                trials = hazard, cast(NumpyHazard, hazard).sped_up(pace)
+                sums += [weights[rows] @ measure(each, spans) for each in trials]
+            return sums
+
+        same, faster = np.log(totals(expected, np.exp(_TRIAL)))
+        if not faster - same > _LEAST_RESPONSE * _TRIAL:
             return 1.0
-        best = np.clip(_TRIAL * (faster - slower) / (2 * curvature), -4 * _TRIAL, 4 * _TRIAL)
-        # Where the gaps have sharp spikes, the likelihood is no parabola.
-        return float(np.exp(best)) if log_likelihoods(best)[0] > same else 1.0
+        change = _TRIAL * (np.log(weights @ (classes != NO_EVENT)) - same) / (faster - same)
+        pace = float(np.exp(np.clip(change, -4 * _TRIAL, 4 * _TRIAL)))
+        before, after = totals(lambda hazard, spans: hazard.log_likelihood(spans), pace)
+        return pace if after > before else 1.0
 
     def _build_network(self, table: Table, spans: Spans) -> Network:
         tokenizer, latent = self.tokenizer_, self._build_latent()
