@@ -98,7 +98,7 @@ class PoissonEstimator(_StepProcess):
             rate = _rate_in_ticks(table.rows, weights, table.ticks.step, rate)
         self.rates_ = counts / counts.sum() * rate
 
-    def _room(self, hazard: Hazard | None, n_tied: Array, ticks: Ticks) -> Array:
+    def _room(self, hazard: Hazard, n_tied: Array, ticks: Ticks) -> Array:
         counts = np.arange(n_tied.max(initial=0) + 1)
         return poisson_room(self.rates_.sum(), counts, ticks.width)[n_tied]
 

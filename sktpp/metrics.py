@@ -23,23 +23,15 @@ from sklearn import get_config, metrics
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sktpp.base import BasePointProcess, unwrap
-from sktpp.base.estimator import read_weights, require_outcomes
+from sktpp.base.estimator import read_answered, read_weights
 from sktpp.base.faces import share_correct
 from sktpp.base.outcomes import next_classes
 from sktpp.base.series import read_targets
 from sktpp.history.labels import preview
-from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import check_horizon, read_rows
+from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target, scored_durations
 from sktpp.parameters import COUNT, PROBABILITY, Seed, one_of
-
-
-def _answered(X: pd.DataFrame) -> Rows:
-    rows = read_rows(X)
-    require_outcomes(rows, "score")
-    check_horizon(X, rows)
-    return rows
 
 
 def _process(model: Any, X: pd.DataFrame) -> tuple[BasePointProcess, pd.DataFrame]:
@@ -81,7 +73,7 @@ def _next_types(
     model: Any, X: pd.DataFrame, y: Any, sample_weight: Any
 ) -> tuple[Any, Any, Array, Array]:
     """Return the final estimator, its rows whose wait ends in an event, their class and weight."""
-    _answered(X)
+    read_answered(X)
     model = unwrap(model)
     rows, classes = next_classes(X, y, getattr(model, "vocabulary_", None))
     final, table = model.process_and_table(X.iloc[rows])
@@ -131,7 +123,7 @@ def _times(
     model: Any, X: pd.DataFrame, levels: list[float] | None, sample_weight: Any
 ) -> tuple[Array, Array, Array]:
     """Return the observed durations, their weights, and the predicted mean or quantiles."""
-    rows = _answered(X)
+    rows = read_answered(X)
     kept, lengths, is_seen = scored_durations(rows)
     weights = read_weights(sample_weight, X)[kept]
     weights = weights / _chance_of_being_seen(lengths, is_seen, weights)
@@ -184,7 +176,7 @@ def _series_truth(
     predicted: Any, X: pd.DataFrame, y: Any, sample_weight: Any
 ) -> tuple[Array, Array]:
     """Return the true values as a matrix, and each cell's weight, which is 0 if it is missing."""
-    y = make_target(_answered(X)) if y is None else y
+    y = make_target(read_answered(X)) if y is None else y
     if isinstance(y, pd.DataFrame) and isinstance(predicted, pd.DataFrame):
         y = y[predicted.columns]
     truth = read_targets(y, X)
@@ -221,7 +213,7 @@ def _whole_windows(
     model: Any, X: pd.DataFrame, event: Any, sample_weight: Any
 ) -> tuple[BasePointProcess, pd.DataFrame, Array, Array]:
     """Return the process, the rows watched to their window's end, their counts and weights."""
-    rows = _answered(X)
+    rows = read_answered(X)
     if rows.store.schema.target != "count":
         raise ValueError(
             f"This measures counts, but X has target={rows.store.schema.target!r}. Build the table "
@@ -268,7 +260,7 @@ def intensity_rmse(
     model: Any, X: pd.DataFrame, y: Any = None, *, truth: Any, sample_weight: Any = None
 ) -> float:
     """Return the RMSE of the rates from those of the process `truth`, over all time watched."""
-    rows = _answered(X)
+    rows = read_answered(X)
     (model, own), (truth, theirs) = _process(model, X), _process(truth, X)
     if rows.store.schema.target == "count":
         raise ValueError("This needs one wait a row. Build the table with target='event'.")

@@ -18,7 +18,13 @@ from sktpp.history.clock import Clock
 from sktpp.history.labels import preview
 from sktpp.history.rows import UNKNOWN, Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import check_horizon, covariate_names, in_order_of, read_rows
+from sktpp.history.table import (
+    check_horizon,
+    covariate_names,
+    has_other_order,
+    in_order_of,
+    read_rows,
+)
 from sktpp.history.targets import as_waits, distinct_waits
 from sktpp.parameters import Rule
 from sktpp.storage import Versioned
@@ -239,6 +245,14 @@ def require_outcomes(rows: Rows, action: str) -> None:
         )
 
 
+def read_answered(X: pd.DataFrame) -> Rows:
+    """Return the rows of a table that is to be scored, whose outcomes must be its own."""
+    rows = read_rows(X)
+    require_outcomes(rows, "score")
+    check_horizon(X, rows)
+    return rows
+
+
 def read_weights(sample_weight: Any, X: pd.DataFrame) -> Array:
     """Return one finite, non-negative weight per row."""
     n_rows = len(X)
@@ -251,12 +265,6 @@ def read_weights(sample_weight: Any, X: pd.DataFrame) -> Array:
             f"rows, but has shape {weights.shape} and minimum {weights.min(initial=np.inf)}."
         )
     return weights
-
-
-def has_other_order(X: pd.DataFrame, y: Any) -> bool:
-    """Return whether `y` has the labels of `X`'s rows, but in another order."""
-    index = y.index if isinstance(y, pd.Series | pd.DataFrame) else X.index
-    return not index.equals(X.index) and index.is_unique and bool(X.index.isin(index).all())
 
 
 def check_order(X: pd.DataFrame, y: Any, given: Array, outcomes: Array) -> None:

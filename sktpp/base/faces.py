@@ -15,14 +15,14 @@ from sktpp.base.estimator import (
     TableEstimator,
     atomic_fit,
     check_order,
+    read_answered,
     read_weights,
-    require_outcomes,
 )
 from sktpp.base.outcomes import as_series, check_waits, next_classes
 from sktpp.base.point_process import BasePointProcess
 from sktpp.history.runs import Array
 from sktpp.history.table import read_rows
-from sktpp.history.targets import durations, scored_durations
+from sktpp.history.targets import make_target, scored_durations
 from sktpp.parameters import NONE, PROBABILITY, Rule
 
 _PROCESS = Rule(
@@ -52,7 +52,7 @@ class NextEventMixin(_OptionalTarget, ClassifierMixin):
     def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
         """Return the accuracy on the rows that end in an event; by default, against their types."""
         check_is_fitted(self)
-        require_outcomes(read_rows(X), "score")
+        read_answered(X)
         process: Any = getattr(self, "estimator_", self)
         rows, classes = next_classes(X, y, process.vocabulary_)
         weights = read_weights(sample_weight, X)[rows]
@@ -159,8 +159,7 @@ class WaitingTimeRegressor(_OptionalTarget, RegressorMixin, Face):
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """Return R² on the waits that end in an event, followed past any `cutoffs`."""
         check_is_fitted(self)
-        rows = read_rows(X)
-        require_outcomes(rows, "score")
+        rows = read_answered(X)
         if (rows.store.schema.target == "remaining") != (self.target_ == "remaining"):
             raise ValueError(
                 f"X has target={rows.store.schema.target!r}, but the model was fitted with "
@@ -168,7 +167,7 @@ class WaitingTimeRegressor(_OptionalTarget, RegressorMixin, Face):
             )
         kept, lengths, is_seen = scored_durations(rows)
         given = as_series(y, len(rows)).to_numpy(np.float64, na_value=np.nan)
-        check_order(X, y, given, np.where(*durations(rows)[::-1], np.nan)[:, None])
+        check_order(X, y, given, make_target(rows, "gap").to_numpy()[:, None])
         lengths = np.where(np.isnan(given[kept]), lengths, given[kept])
         seen = kept[is_seen]
         weights = read_weights(sample_weight, X)[seen]

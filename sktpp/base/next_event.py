@@ -13,16 +13,15 @@ import pandas as pd
 from sktpp.base import quadrature
 from sktpp.base.classes import NO_EVENT, UNSEEN, Vocabulary
 from sktpp.base.endings import Endings
-from sktpp.base.estimator import Table, TableModel, atomic_fit, read_weights, require_outcomes
+from sktpp.base.estimator import Table, TableModel, atomic_fit, read_answered, read_weights
 from sktpp.base.hazard import Hazard
 from sktpp.base.outcomes import read_labels
 from sktpp.base.resolution import Resolution
 from sktpp.base.suitability import check_event_column, check_finishes, check_histories
 from sktpp.base.ticks import Positions, Spans, Ticks, poisson_room, watched_stretches
-from sktpp.history.grid import sample_positions
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array
-from sktpp.history.table import check_horizon, in_order_of, read_rows
+from sktpp.history.table import in_order_of, read_rows
 from sktpp.limits import allocate, check_size
 from sktpp.parameters import NONE, PROBABILITY, Seed, make_rng
 
@@ -180,8 +179,7 @@ class NextEventProcess(TableModel, ABC):
             chosen = self._resolution_for(rows)
         else:
             step = (table.own_clock.with_resolution(resolution).step or 0.0) * table.factor
-            times = store.times[sample_positions(len(store.times))]
-            chosen = Resolution.through(times, store.clock, step)
+            chosen = Resolution.through(store.sample_times, store.clock, step)
         ticks = self._ticks(chosen.step)
         ticks = replace(ticks, width=0.0) if resolution is not None and not chosen.step else ticks
         return replace(_round(table, chosen), ticks=ticks)
@@ -304,9 +302,8 @@ class NextEventProcess(TableModel, ABC):
         return gaps, np.arange(len(X))[owners][order][has_event]
 
     def _read_outcomes(self, X: pd.DataFrame, resolution: Any) -> Table:
-        table, rows = self._read_table(X, resolution), read_rows(X)
-        require_outcomes(rows, "score")
-        check_horizon(X, rows)
+        table = self._read_table(X, resolution)
+        read_answered(X)
         return table
 
     def _spans(self, table: Table, classes: Array) -> Iterator[tuple[Array, Hazard, Spans]]:

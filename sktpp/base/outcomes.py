@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
 from sktpp.base.classes import Vocabulary
-from sktpp.base.estimator import check_length, check_order, has_other_order
+from sktpp.base.estimator import check_length, check_order
 from sktpp.history.labels import preview, read_codes
 from sktpp.history.rows import Rows
 from sktpp.history.runs import Array, take_or
-from sktpp.history.table import read_rows
-from sktpp.history.targets import durations, make_target, whole_waits
+from sktpp.history.table import has_other_order, read_rows
+from sktpp.history.targets import make_target, whole_waits
 
 _N_GLANCED = 200
 """If so many rows of `y` are their own types, and the indexes agree, `y` is in order."""
@@ -35,7 +35,7 @@ def check_waits(y: Any, rows: Rows) -> Array:
     """Check that a numeric `y` holds the rows' own waits, and return them."""
     given = pd.to_numeric(as_series(y, len(rows)), errors="coerce")
     given = given.to_numpy(np.float64, na_value=np.nan)
-    waits = np.where(*durations(rows)[::-1], np.nan)
+    waits = make_target(rows, "gap").to_numpy()
     wrong = np.flatnonzero(~np.isclose(given, waits, rtol=1e-5, atol=0, equal_nan=True))
     if len(wrong):
         raise ValueError(

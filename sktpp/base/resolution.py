@@ -78,7 +78,7 @@ class Resolution:
 
     def _find_other(self, store: Store, scale: float) -> Resolution | None:
         """Return the table's resolution, if there is reason to think that it is not this one."""
-        clock, times = store.clock, store.times[sample_positions(len(store.times))]
+        clock, times = store.clock, store.sample_times
         if clock.step is not None:
             is_same = self.offset is not None and np.isclose(clock.step, self.step, 1e-6, 0)
             return None if is_same else self.through(times, clock, clock.step)

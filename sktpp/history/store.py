@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp.history.clock import Clock
-from sktpp.history.grid import Grid
+from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import take_labels
 from sktpp.history.runs import Array, run_offsets, take_or
 from sktpp.storage import Cached
@@ -100,6 +100,16 @@ class Store(Cached):
         return not self.is_series and self.clock.step != 0
 
     @property
+    def heads(self) -> Array:
+        """For each sequence, the position of its first record, or -1."""
+        return np.where(np.diff(self.offsets) > 0, self.offsets[:-1], -1)
+
+    @property
+    def sample_times(self) -> Array:
+        """The ticks of enough records to tell their grid from."""
+        return self.times[sample_positions(len(self.times))]
+
+    @property
     def first_records(self) -> Array:
         """For each record, the position of its sequence's first."""
         return np.repeat(self.offsets[:-1], np.diff(self.offsets))
@@ -147,12 +157,11 @@ class Store(Cached):
         def round_times() -> Store:
             is_exact = grid.holds(self.times).all()
             times = self.times if is_exact else grid.floor(self.times)
-            heads = np.where(np.diff(self.offsets) > 0, self.offsets[:-1], -1)
             starts = grid.ceil(self.starts)
-            starts = np.minimum(starts, take_or(times, heads, starts))
+            starts = np.minimum(starts, take_or(times, self.heads, starts))
             return replace(self, times=times, starts=starts, ends=grid.floor(self.ends))
 
-        return self.remember(grid, round_times) if grid.step else self
+        return self.remember(grid, round_times)
 
     def with_values(self, names: tuple[Hashable, ...]) -> Store:
         """Return the same records with their values in the order that a fitted model knows."""

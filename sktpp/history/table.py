@@ -107,13 +107,16 @@ def check_horizon(X: pd.DataFrame, rows: Rows) -> None:
         )
 
 
+def has_other_order(X: pd.DataFrame, values: Any) -> bool:
+    """Return whether `values` has the labels of `X`'s rows, but in another order."""
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(X.index):
+        return False
+    return values.index.is_unique and bool(X.index.isin(values.index).all())
+
+
 def in_order_of(X: pd.DataFrame, values: Any) -> Any:
     """Return a Series or frame with all of `X`'s labels in their order; anything else as it is."""
-    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(X.index):
-        return values
-    if values.index.is_unique and X.index.isin(values.index).all():
-        return values.reindex(X.index)
-    return values
+    return values.reindex(X.index) if has_other_order(X, values) else values
 
 
 def read_horizon(X: pd.DataFrame) -> Array:

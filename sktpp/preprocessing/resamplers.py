@@ -128,7 +128,7 @@ class GridResampler(HistoryTransformer):
         bins = since // step if since.dtype.kind == "i" else np.floor(since / step + 1e-9)
         if clock.follows_wall:  # An hour that comes twice must not lead back into the last bin.
             bins = pd.Series(bins).groupby(owners).cummax().to_numpy()
-        lowest = take_or(bins, np.where(lengths > 0, store.offsets[:-1], -1), 0)
+        lowest = take_or(bins, store.heads, 0)
         n_bins = take_or(bins, np.where(lengths > 0, store.offsets[1:] - 1, -1), -1) - lowest + 1
         size = int(n_bins.sum()) + len(first)
         check_size("The grid", (size, 6 + 2 * store.values.shape[1]), "Use a longer step.")
@@ -178,8 +178,7 @@ class GridResampler(HistoryTransformer):
         if clock.zone is not None:
             clock = clock.in_zone(self._zone_ or clock.zone, False).on_wall_for(step)
         store, ticks = rows.store, step * clock.ticks_per_unit
-        heads = np.where(np.diff(store.offsets) > 0, store.offsets[:-1], -1)
-        origins = store.clock.convert(take_or(store.times, heads, 0), clock)
+        origins = store.clock.convert(take_or(store.times, store.heads, 0), clock)
         origins[:] = origins if origin is None else clock.to_ticks(origin)
         ticks = ticks if store.times.dtype.kind == "f" else max(round(ticks), 1)
         return rows, clock, ticks, origins
