@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 import sktpp
 from sktpp import make_x, make_xy, unwrap
 from sktpp.base import BasePointProcess
-from sktpp.base.faces import Face
+from sktpp.meta.wrappers import ProcessWrapper
 
 ORIGIN = pd.Timestamp("2021-03-01", tz="America/Chicago")
 ARGUMENTS = {"waits": [0.1, 1, 7], "horizon": 0.25, "n_samples": 10, "event": "step 1"}
@@ -60,7 +60,7 @@ def estimators(names):
 def tables(model, log):
     """Return the training table, and one row for each of up to 1,000 open cases."""
     columns = {"sequence": "case", "time": "when"}
-    if not isinstance(model, BasePointProcess | Face):
+    if not isinstance(model, BasePointProcess | ProcessWrapper):
         return *make_xy(log, **columns, values=["load", "heat"]), None
     columns.update(event="what", terminal=["step 0"])
     target = "gap" if isinstance(model, sktpp.WaitingTimeRegressor) else "event"

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from sktpp.history import last_records, make_x, make_xy
 
 if TYPE_CHECKING:
-    from sktpp.base import NextEventClassifier, WaitingTimeRegressor, unwrap
+    from sktpp.meta import NextEventClassifier, WaitingTimeRegressor, unwrap
     from sktpp.baselines import LastValueRegressor, MarkovRenewalEstimator, PoissonEstimator
-    from sktpp.cluster import dask_backend
+    from sktpp._utils.cluster import dask_backend
     from sktpp.hawkes import HawkesExpEstimator, HawkesGaussianEstimator
     from sktpp.model_selection import SequenceKFold, TemporalSplit
     from sktpp.neural import (
@@ -40,7 +40,7 @@ _HOMES = {
     "IsolationForestFilter": "preprocessing",
     "LastValueRegressor": "baselines",
     "MarkovRenewalEstimator": "baselines",
-    "NextEventClassifier": "base",
+    "NextEventClassifier": "meta",
     "PoissonEstimator": "baselines",
     "SAHPEstimator": "neural",
     "SequenceKFold": "model_selection",
@@ -49,9 +49,9 @@ _HOMES = {
     "TimeAwareLSTMRegressor": "series",
     "VNTPPClassifier": "neural",
     "VNTPPEstimator": "neural",
-    "WaitingTimeRegressor": "base",
-    "dask_backend": "cluster",
-    "unwrap": "base",
+    "WaitingTimeRegressor": "meta",
+    "dask_backend": "_utils.cluster",
+    "unwrap": "meta",
 }
 _MODULES = ("datasets", "metrics", "plot")
 

@@ -22,16 +22,18 @@ from scipy import stats
 from sklearn import get_config, metrics
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sktpp.base import BasePointProcess, unwrap
-from sktpp.base.estimator import read_answered, read_weights
-from sktpp.base.faces import share_correct
-from sktpp.base.outcomes import next_classes
+from sktpp._utils.arrays import Array
+from sktpp._utils.messages import preview
+from sktpp._utils.parameters import COUNT, PROBABILITY, Seed, one_of
+from sktpp._utils.storage import Stored
+from sktpp.base import BasePointProcess
+from sktpp.base.classifier import share_correct
 from sktpp.base.series import read_targets
-from sktpp.history.labels import preview
-from sktpp.history.runs import Array
+from sktpp.history.checks import read_answered, read_weights
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target, scored_durations
-from sktpp.parameters import COUNT, PROBABILITY, Seed, one_of
+from sktpp.meta.unwrapping import unwrap
+from sktpp.process.labels import next_classes
 
 
 def _process(model: Any, X: pd.DataFrame) -> tuple[BasePointProcess, pd.DataFrame]:
@@ -264,7 +266,7 @@ def intensity_rmse(
     (model, own), (truth, theirs) = _process(model, X), _process(truth, X)
     if rows.store.schema.target == "count":
         raise ValueError("This needs one wait a row. Build the table with target='event'.")
-    lengths = rows.store.clock.between(rows.cutoff, rows.until)
+    lengths = rows.waits
     roots, shares = np.polynomial.legendre.leggauss(8)
     waits = lengths[:, None] * (roots + 1) / 2
     columns = pd.Index(truth.classes_).get_indexer(model.classes_)
@@ -352,7 +354,7 @@ _LOSSES = (
 
 
 @dataclass
-class _Scorer:
+class _Scorer(Stored):
     measure: Callable[..., float]
     sign: int
     options: dict[str, Any]

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator, GroupKFold
 
-from sktpp.history.labels import preview
+from sktpp._utils.arrays import Array
+from sktpp._utils.messages import preview
+from sktpp._utils.parameters import COUNT, FLAG, NONE, Seed, at_least, make_rng
+from sktpp._utils.storage import Stored
+from sktpp.history.reading.times import read_times
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
 from sktpp.history.table import read_rows, read_sequences
-from sktpp.history.times import read_times
-from sktpp.parameters import COUNT, FLAG, NONE, Seed, at_least, make_rng
 
 
 def _sequence_codes(rows: Rows) -> Array:
@@ -42,7 +43,7 @@ def _group_codes(X: pd.DataFrame, groups: Any) -> Array:
     return firsts[codes]
 
 
-class SequenceKFold(BaseCrossValidator):
+class SequenceKFold(Stored, BaseCrossValidator):
     """K folds of whole sequences, to measure how a model does on new cases.
 
     To hold out several together, such as all of one customer's, put that id in the `sequence`
@@ -94,7 +95,7 @@ def _stands_before(rows: Rows, date: Any) -> Array:
     return rows.cutoff < date
 
 
-class TemporalSplit(BaseCrossValidator):
+class TemporalSplit(Stored, BaseCrossValidator):
     """Train on the outcomes up to a date, and test on the predictions made from then on.
 
     Each test set holds the rows up to the next date, and the last those to the end of the table.
@@ -163,7 +164,7 @@ class TemporalSplit(BaseCrossValidator):
         if self.cutoffs is not None:
             times = read_times(self.cutoffs, "cutoffs")
             rows = rows.on(rows.store.clock.holding(times, "cutoffs"))
-            dates = rows.store.clock.to_ticks(times)
+            dates = rows.store.clock.to_stamps(times)
             foreign = ~np.isin(dates, rows.store.cutoffs)
             if needs_cutoffs and foreign.any():
                 raise ValueError(f"The table has no cutoff at {preview(times[foreign])}. {fix}")

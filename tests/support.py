@@ -11,8 +11,8 @@ import sktpp
 from examples.plot_10_own_model import OmoriEstimator
 from sktpp import make_xy, unwrap
 from sktpp.base import BasePointProcess, BaseSeriesRegressor
-from sktpp.base.faces import Face
 from sktpp.datasets import make_hawkes
+from sktpp.meta.wrappers import ProcessWrapper
 from sktpp.training.model import NeuralModel
 
 ORIGIN = pd.Timestamp("2024-03-01")
@@ -59,11 +59,11 @@ def each(kind=BaseEstimator, where=lambda estimator: True):
 
 
 def is_for_events(estimator):
-    return isinstance(estimator, BasePointProcess | Face)
+    return isinstance(estimator, BasePointProcess | ProcessWrapper)
 
 
 def is_predictor(estimator):
-    return isinstance(estimator, BasePointProcess | Face | BaseSeriesRegressor)
+    return isinstance(estimator, BasePointProcess | ProcessWrapper | BaseSeriesRegressor)
 
 
 def event_log(n_sequences=24, seed=0):

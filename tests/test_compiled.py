@@ -8,7 +8,7 @@ from pathlib import Path
 import sktpp
 
 CALLEE = """
-from sktpp.base.compiled import compiled
+from sktpp._utils.compilation import compiled
 
 OFFSET = {offset}
 
@@ -17,8 +17,8 @@ def scale(x):
     return {factor} * x
 """
 CALLER = """
-from sktpp.base.compiled import compiled
-from sktpp.base.callee import OFFSET, scale
+from sktpp._utils.compilation import compiled
+from sktpp._utils.callee import OFFSET, scale
 
 @compiled
 def call(x):
@@ -33,15 +33,14 @@ def test_an_upgrade_of_another_file_reaches_a_cached_function(tmp_path):
         tmp_path / "sktpp",
         ignore=shutil.ignore_patterns("__pycache__"),
     )
-    (package / "base" / "__init__.py").write_text("")  # It would import pandas, which is slow.
     (package / "caller.py").write_text(CALLER)
 
     def run():
         printed = subprocess.check_output([sys.executable, "-B", "-c", PROGRAM], cwd=tmp_path)
         return [int(word) for word in printed.split()]
 
-    (package / "base" / "callee.py").write_text(CALLEE.format(factor=2, offset=10))
+    (package / "_utils" / "callee.py").write_text(CALLEE.format(factor=2, offset=10))
     assert run() == [12, 0]
     assert run() == [12, 1]
-    (package / "base" / "callee.py").write_text(CALLEE.format(factor=3, offset=20))
+    (package / "_utils" / "callee.py").write_text(CALLEE.format(factor=3, offset=20))
     assert run() == [23, 0]

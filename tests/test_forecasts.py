@@ -20,8 +20,8 @@ from sktpp import (
     metrics,
 )
 from sktpp.base import BasePointProcess
-from sktpp.base.endings import Endings
 from sktpp.datasets import make_hawkes, make_tickets
+from sktpp.process.endings import Endings
 from sktpp.training.model import NeuralModel
 from tests.support import ORIGIN, each, event_log, quick, table_for, trained
 

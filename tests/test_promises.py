@@ -280,7 +280,7 @@ def test_a_pickle_holds_no_records(estimator, kind):
     model = estimator.fit(X, y)
     stored = pickle.dumps(model)
     assert_array_equal(answers(pickle.loads(stored), X), answers(model, X))
-    assert b"sktpp.history" not in stored
+    assert b"Store" not in stored
     assert b"PATIENT" not in stored
     assert X["history"].array.rows.store.times[5:7].tobytes() not in stored
     for value in log[values].stack().dropna():  # Arrays and single floats differ in byte order.

@@ -1,16 +1,7 @@
-"""Base classes of point processes and series regressors, and what is written once on them."""
+"""What the author of a model subclasses, and the types that its hooks take and return."""
 
-from sktpp.base.faces import NextEventClassifier, WaitingTimeRegressor
-from sktpp.base.hazard import Hazard
 from sktpp.base.point_process import BasePointProcess
 from sktpp.base.series import BaseSeriesRegressor
-from sktpp.base.unwrapping import unwrap
+from sktpp.process.hazard import Hazard
 
-__all__ = [
-    "BasePointProcess",
-    "BaseSeriesRegressor",
-    "Hazard",
-    "NextEventClassifier",
-    "WaitingTimeRegressor",
-    "unwrap",
-]
+__all__ = ["BasePointProcess", "BaseSeriesRegressor", "Hazard"]

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sktpp.base.hazard import Hazard
+from sktpp._utils.arrays import Array
 from sktpp.base.point_process import BasePointProcess
-from sktpp.base.ticks import Ticks, event_gaps
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
+from sktpp.process.hazard import Hazard
+from sktpp.process.ticks import Ticks, event_gaps
 
 _TINY = 1e-6
 """On a continuous clock, a stretch of this many mean gaps has the chance that its density says."""

@@ -10,20 +10,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from sktpp.base import quadrature
-from sktpp.base.classes import NO_EVENT, UNSEEN, Vocabulary
-from sktpp.base.endings import Endings
-from sktpp.base.estimator import Table, TableModel, atomic_fit, read_answered, read_weights
-from sktpp.base.hazard import Hazard
-from sktpp.base.outcomes import read_labels
-from sktpp.base.resolution import Resolution
-from sktpp.base.suitability import check_event_column, check_finishes, check_histories
-from sktpp.base.ticks import Positions, Spans, Ticks, poisson_room, watched_stretches
-from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.limits import allocate, check_size
+from sktpp._utils.parameters import NONE, PROBABILITY, Seed, make_rng
+from sktpp.base.estimator import Table, TableModel, atomic_fit
+from sktpp.history.checks import read_answered, read_weights
+from sktpp.history.rows import CENSORED, Rows
 from sktpp.history.table import in_order_of, read_rows
-from sktpp.limits import allocate, check_size
-from sktpp.parameters import NONE, PROBABILITY, Seed, make_rng
+from sktpp.process import quadrature
+from sktpp.process.endings import Endings
+from sktpp.process.hazard import Hazard
+from sktpp.process.labels import read_labels
+from sktpp.process.resolution import Resolution
+from sktpp.process.suitability import check_event_column, check_finishes, check_histories
+from sktpp.process.ticks import Positions, Spans, Ticks, poisson_room, watched_stretches
+from sktpp.process.vocabulary import UNSEEN, Vocabulary
 
 _CHUNK = 2**20
 """How many rates are held at once."""
@@ -281,7 +282,7 @@ class NextEventProcess(TableModel, ABC):
         if is_typed:
             classes = self.vocabulary_.encode(table.rows, read_labels(y, X, read_rows(X)))
         else:
-            classes = np.where(has_event, UNSEEN, NO_EVENT)
+            classes = np.where(has_event, UNSEEN, CENSORED)
         scores = np.log(table.factor) * has_event
         for positions, hazard, spans in self._spans(table, classes):
             scores[positions] += hazard.log_likelihood(spans)
@@ -291,7 +292,7 @@ class NextEventProcess(TableModel, ABC):
         """Return each event's residual, by sequence and time, and the position of its row."""
         table, owners = self._read_outcomes(X, None).as_waits(is_distinct=True)
         rows, parts = table.rows, np.empty((len(table.rows), 2))
-        classes = np.where(rows.outcome >= 0, UNSEEN, NO_EVENT)
+        classes = np.where(rows.outcome >= 0, UNSEEN, CENSORED)
         for positions, hazard, spans in self._spans(table, classes):
             parts[positions] = spans.integrals(hazard).T
         order = np.lexsort((rows.knows_tick, rows.cutoff, rows.stop, rows.sequence))
@@ -308,7 +309,7 @@ class NextEventProcess(TableModel, ABC):
 
     def _spans(self, table: Table, classes: Array) -> Iterator[tuple[Array, Hazard, Spans]]:
         """Yield the positions of some rows of single waits, their hazard, and what they saw."""
-        waits = table.rows.store.clock.between(table.rows.cutoff, table.rows.until)
+        waits = table.rows.waits
         for positions, hazard, at in self._chunks(table, 5 if table.ticks.is_coarse else 2):
             yield positions, hazard, at.spans(waits[positions], classes[positions])
 
@@ -377,4 +378,4 @@ def _round(table: Table, resolution: Resolution) -> Table:
 
 
 def _time_watched(rows: Rows, weights: Array) -> float:
-    return float(np.einsum("r,r", weights, rows.store.clock.between(rows.cutoff, rows.until)))
+    return float(np.einsum("r,r", weights, rows.waits))

@@ -9,19 +9,20 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from sktpp.base.endings import Endings
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.limits import check_size
+from sktpp._utils.messages import preview
+from sktpp._utils.parameters import COUNT, NONE, PROBABILITY, Seed, as_tuple, list_of, make_rng
 from sktpp.base.estimator import Table
-from sktpp.base.marks import learn_marks
 from sktpp.base.next_event import NextEventProcess
-from sktpp.base.quadrature import FOREVER
-from sktpp.base.simulation import Events, Paths, Simulator, State
-from sktpp.base.ticks import Positions
-from sktpp.history.continuations import CONTINUATION
-from sktpp.history.labels import as_tuple, free_name, preview, take_labels
-from sktpp.history.runs import Array, take_or
+from sktpp.history.labels import free_name, take_labels
+from sktpp.history.reading.continuations import CONTINUATION
 from sktpp.history.table import has_horizon, in_order_of, read_horizon, read_rows, read_sequences
-from sktpp.limits import check_size
-from sktpp.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, make_rng
+from sktpp.process.endings import Endings
+from sktpp.process.marks import learn_marks
+from sktpp.process.quadrature import FOREVER
+from sktpp.process.simulation import Events, Paths, Simulator, State
+from sktpp.process.ticks import Positions
 
 MAX_EVENTS = 10_000
 """The default limit on the events of one continuation."""

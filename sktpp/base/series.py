@@ -10,17 +10,11 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
-from sktpp.base.estimator import (
-    Table,
-    TableModel,
-    atomic_fit,
-    check_length,
-    check_order,
-    read_weights,
-)
-from sktpp.history.columns import read_values
-from sktpp.history.labels import preview
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.messages import preview
+from sktpp.base.estimator import Table, TableModel, atomic_fit
+from sktpp.history.checks import check_length, check_order, read_weights
+from sktpp.history.reading.columns import read_values
 from sktpp.history.table import check_horizon, read_horizon, read_rows
 
 

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch
 
-from sktpp.hawkes import HawkesExpEstimator
+from sktpp._utils.parameters import COUNT, Seed, make_rng
+from sktpp.hawkes.estimators import HawkesExpEstimator
 from sktpp.hawkes.parameters import read_parameters, split_by_decay
 from sktpp.hawkes.simulation import simulate
-from sktpp.parameters import COUNT, Seed, make_rng
 
 
 def make_hawkes(

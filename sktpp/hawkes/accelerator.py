@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
 from sktpp.training.devices import find_device
 
 

@@ -9,10 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.classes import Vocabulary
-from sktpp.base.covariates import CovariateEncoder
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import COUNT, NONE, POSITIVE, Seed, list_of, one_of
 from sktpp.base.estimator import Table
-from sktpp.base.ticks import event_gaps
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.exponential_hazard import ExponentialHazard
 from sktpp.hawkes.fitting import Problem, Solution
@@ -22,11 +21,12 @@ from sktpp.hawkes.process import BaseHawkes
 from sktpp.hawkes.search import search_decay
 from sktpp.hawkes.sensitivity import Coordinates
 from sktpp.hawkes.simulation import simulate
+from sktpp.history.covariates import CovariateEncoder
 from sktpp.history.labels import take_labels
+from sktpp.history.reading.times import read_duration
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
-from sktpp.history.times import read_duration
-from sktpp.parameters import COUNT, NONE, POSITIVE, Seed, list_of, one_of
+from sktpp.process.ticks import event_gaps
+from sktpp.process.vocabulary import Vocabulary
 
 _N_ROOMS = 64
 """Each length of window costs a matrix exponential, so what is left of a tick takes few values."""

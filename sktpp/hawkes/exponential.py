@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sktpp.base.compiled import compiled
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.compilation import compiled
 from sktpp.hawkes.exponential_hazard import ExponentialHazard
 from sktpp.hawkes.kernel import Bookmarks, Kernel, Sources
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, take_or
 
 _FORGOTTEN = 200.0
 """After this many time constants a record counts as 0, which keeps subnormal numbers out."""
@@ -133,7 +133,7 @@ class ExponentialKernel(Kernel):
     def _prepare(self, rows: Rows, sources: Sources) -> tuple[tuple[Array, ...], Array]:
         store = rows.store
         records = _frozen(store.times, store.types, store.offsets, sources.codes, sources.strengths)
-        return records, self.decays / store.clock.ticks_per_unit
+        return records, self.decays / store.clock.stamps_per_unit
 
     def hazard(
         self, rows: Rows, sources: Sources, baseline: Array, components: Array, bookmarks: Bookmarks

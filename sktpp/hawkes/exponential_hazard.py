@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import expm
 
-from sktpp.base import Hazard, quadrature
+from sktpp._utils.arrays import Array
+from sktpp.base import Hazard
 from sktpp.hawkes.kernel import HawkesHazard
-from sktpp.history.runs import Array
+from sktpp.process import quadrature
 
 
 def _fade(decays: Array, times: Array) -> Array:

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from sktpp.base.compiled import compiled, run_all
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
+from sktpp._utils.limits import check_size
+from sktpp._utils.threads import run_all
 from sktpp.base.estimator import Table
 from sktpp.hawkes.kernel import Sources
 from sktpp.hawkes.solver import maximise
 from sktpp.hawkes.tiles import TILE
-from sktpp.history.runs import Array
-from sktpp.limits import check_size
 
 _BUDGET = 3 * 2**26
 """How many features are held at once. More are built a few classes at a time."""
@@ -131,7 +132,7 @@ class Problem:
     def exposures(self) -> Array:
         """Each row's weighted wait, in typical gaps."""
         rows = self.table.rows
-        return rows.store.clock.between(rows.cutoff, rows.until) * self.weights / self.scale
+        return rows.waits * self.weights / self.scale
 
     def sample(self, fraction: float) -> Problem:
         """Return the problem of about this share of the rows, in evenly spread stretches."""

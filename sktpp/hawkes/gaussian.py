@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from sktpp.base.compiled import compiled
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
+from sktpp._utils.ragged import run_offsets, run_ranges, search_runs
 from sktpp.hawkes.kernel import Bookmarks, HawkesHazard, Kernel, Sources
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs
 
 _REACH = 6.0
 """A Gaussian counts as 0 beyond this many standard deviations."""
@@ -23,7 +24,7 @@ _REACH = 6.0
 def _sum_gaussians(
     records: tuple[Array, ...],
     rows: tuple[Array, ...],
-    ticks_per_unit: float,
+    stamps_per_unit: float,
     means: Array,
     std: float,
     start: Array,
@@ -36,7 +37,7 @@ def _sum_gaussians(
     for row in range(len(stops)):
         for node in range(start.shape[1]):
             for position in range(stops[row] - 1, firsts[row] - 1, -1):
-                lag = (origins[row] - times[position]) / ticks_per_unit + start[row, node]
+                lag = (origins[row] - times[position]) / stamps_per_unit + start[row, node]
                 if lag > means[-1] + _REACH * std:
                     break
                 strength = strengths[position] if len(strengths) else 1.0
@@ -64,7 +65,7 @@ class Recent:
     times: Array
     types: Array
     sources: Sources
-    ticks_per_unit: float
+    stamps_per_unit: float
     firsts: Array
     stops: Array
     origins: Array
@@ -73,7 +74,7 @@ class Recent:
     def of(cls, rows: Rows, sources: Sources) -> Recent:
         """Return the histories of rows."""
         store, bounds = rows.store, (rows.first, rows.stop.astype(np.int64), rows.origin)
-        return cls(store.times, store.types, sources, store.clock.ticks_per_unit, *bounds)
+        return cls(store.times, store.types, sources, store.clock.stamps_per_unit, *bounds)
 
     def __getitem__(self, rows: Any) -> Recent:
         return replace(
@@ -82,11 +83,11 @@ class Recent:
 
     def extended(self, gaps: Array, types: Array, strengths: Array, reach: float) -> Recent:
         """Return copies with one more event each, at time 0, and without what is out of reach."""
-        oldest = self.origins + (gaps - reach) * self.ticks_per_unit
+        oldest = self.origins + (gaps - reach) * self.stamps_per_unit
         firsts = search_runs(self.times, self.firsts, self.stops, oldest)
         lengths, old = self.stops - firsts, self.sources
         records, ends = run_ranges(firsts, lengths), np.cumsum(lengths)
-        times = (self.times[records] - np.repeat(self.origins, lengths)) / self.ticks_per_unit
+        times = (self.times[records] - np.repeat(self.origins, lengths)) / self.stamps_per_unit
         kept = old.strengths[records] if len(old.strengths) else np.ones(len(records))
         codes = np.arange(old.n_types + 1, dtype=np.int32)
         offsets = run_offsets(lengths + 1)
@@ -121,7 +122,7 @@ class GaussianKernel(Kernel):
         _sum_gaussians(
             (recent.times, recent.types, recent.sources.codes, recent.sources.strengths),
             (recent.firsts, recent.stops, recent.origins),
-            recent.ticks_per_unit,
+            recent.stamps_per_unit,
             self.means,
             self.std,
             np.array(start, order="C"),
@@ -133,11 +134,11 @@ class GaussianKernel(Kernel):
     def fill(
         self, rows: Rows, sources: Sources, weights: Array, slots: Array, out: Array, scale: float
     ) -> Array:
-        mass, between = np.zeros((self.n_parts, sources.n_types)), rows.store.clock.between
+        mass = np.zeros((self.n_parts, sources.n_types))
         size = max(1, 2**20 // mass.size)
         for first in range(0, len(rows), size):
             part, where = rows[first : first + size], slots[first : first + size]
-            begin, width = between(part.origin, part.cutoff), between(part.cutoff, part.until)
+            begin, width = part.elapsed, part.waits
             if len(weights):
                 integrals = self.sums(Recent.of(part, sources), begin[:, None], width[:, None])
                 mass += np.tensordot(weights[first : first + size], integrals[:, 0], 1)

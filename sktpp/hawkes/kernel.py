@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 
+from sktpp._utils.arrays import Array
 from sktpp.base import Hazard
-from sktpp.base.simulation import State
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
+from sktpp.process.simulation import State
 
 Bookmarks = dict[Hashable, tuple[Array, ...]]
 """Where a kernel notes how far it has read, so that the next sorted rows go on from there."""

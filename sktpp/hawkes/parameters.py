@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sktpp.history.runs import Array
-from sktpp.parameters import POSITIVE, list_of
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import POSITIVE, list_of
 
 
 def read_parameters(

@@ -13,22 +13,24 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
+from sktpp._utils.ragged import search_runs
+from sktpp._utils.threads import count_threads
 from sktpp.base import BasePointProcess, Hazard
-from sktpp.base.compiled import count_threads
-from sktpp.base.estimator import Table, require_outcomes
-from sktpp.base.outcomes import read_labels
-from sktpp.base.ticks import watched_stretches
+from sktpp.base.estimator import Table
 from sktpp.hawkes.fitting import Problem, Shape, Solution
 from sktpp.hawkes.kernel import Bookmarks, HawkesState, Kernel, Sources
 from sktpp.hawkes.parameters import spectral_radius
 from sktpp.hawkes.search import search_effects
 from sktpp.hawkes.sensitivity import Coordinates, standard_errors
 from sktpp.hawkes.solver import MAX_ITER
+from sktpp.history.checks import require_outcomes
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, search_runs
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
-from sktpp.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
+from sktpp.process.labels import read_labels
+from sktpp.process.ticks import watched_stretches
 
 _MOST_EXPONENT = 30.0
 
@@ -193,7 +195,7 @@ class BaseHawkes(BasePointProcess):
         events = np.flatnonzero(classes >= 0)
         table, classes, outcomes = table[events], classes[events], table.rows.outcome
         rows, store = table.rows, table.rows.store
-        rates, gaps = np.empty(len(rows)), store.clock.between(rows.origin, rows.until)
+        rates, gaps = np.empty(len(rows)), rows.gaps
         for positions, hazard, _ in self._chunks(table, 1):
             own = np.arange(len(positions)), 0, classes[positions]
             rates[positions] = hazard.rates(gaps[positions, None])[own]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from sktpp.base.compiled import compiled
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
 
 
 @compiled

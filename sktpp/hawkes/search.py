@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import minimize
 
+from sktpp._utils.arrays import Array
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.fitting import Problem, Shape, Solution
 from sktpp.hawkes.sensitivity import Coordinates, profile_gradient
-from sktpp.history.runs import Array
 
 _GRID_STEP = 0.8
 """Spacing of the trial decays, in natural logarithms."""

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sktpp.base.compiled import run_all
+from sktpp._utils.arrays import Array
+from sktpp._utils.threads import run_all
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.fitting import Design, Problem, Shape, Solution
 from sktpp.hawkes.kernel import Kernel
 from sktpp.hawkes.tiles import TILE, tile_curvature
-from sktpp.history.runs import Array
 
 _NUDGE = 2e-3
 _MOST_EFFECT = 15.0

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numba import uint64
 
-from sktpp.base.compiled import compiled
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
+from sktpp._utils.parameters import COUNT, NONE, POSITIVE, Seed, make_rng
 from sktpp.hawkes.parameters import spectral_radius
-from sktpp.history.runs import Array
-from sktpp.parameters import COUNT, NONE, POSITIVE, Seed, make_rng
 
 MAX_EVENTS = 10_000_000
 """The default limit, unless a stable process is expected to need more."""

@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from sktpp.base.compiled import compiled
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
 from sktpp.hawkes.quadratic import newton_point
 from sktpp.hawkes.tiles import TILE, curvature, slope
-from sktpp.history.runs import Array
 
 MAX_ITER = 500
 _MOST_NEW = 64

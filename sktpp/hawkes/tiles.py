@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from sktpp.base.compiled import compiled
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
 
 TILE = 64
 

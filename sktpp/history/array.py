@@ -13,18 +13,16 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype, register_exten
 from pandas.api.indexers import check_array_indexer
 from pandas.api.types import is_integer, is_list_like, is_scalar
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.storage import Stored
 from sktpp.history.clock import Clock
 from sktpp.history.rows import FIELDS, Rows, concat_rows, missing_rows
-from sktpp.history.runs import Array
 from sktpp.history.store import Schema, Store
-from sktpp.storage import Versioned
 
 
 @total_ordering
-class History:
+class History(Stored):
     """The records known to one row. Cells sort by sequence, then cutoff."""
-
-    __slots__ = ("_row",)
 
     def __init__(self, row: Rows) -> None:
         self._row = row
@@ -68,7 +66,7 @@ class History:
 
 
 @register_extension_dtype
-class HistoryDtype(ExtensionDtype):
+class HistoryDtype(Stored, ExtensionDtype):
     """The dtype of a table's `history` column."""
 
     name = "history"
@@ -83,7 +81,7 @@ class HistoryDtype(ExtensionDtype):
         return self.name
 
 
-class HistoryArray(Versioned, ExtensionArray):
+class HistoryArray(Stored, ExtensionArray):
     """A column of histories, which are views into one shared store.
 
     Slicing, joining and pickling work on whole arrays. A `History` is made only when one

@@ -8,16 +8,17 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.messages import preview
+from sktpp._utils.parameters import as_tuple, one_of
 from sktpp.history.array import HistoryArray
 from sktpp.history.cutting import count_rows, event_rows, live_rows, series_rows
-from sktpp.history.labels import as_tuple, free_name, preview, take_labels
-from sktpp.history.log import Log, as_frame, read_log
+from sktpp.history.labels import free_name, take_labels
+from sktpp.history.reading.log import Log, as_frame, read_log
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
 from sktpp.history.store import Schema, Target
 from sktpp.history.table import RESERVED, read_rows
 from sktpp.history.targets import make_target
-from sktpp.parameters import one_of
 
 
 def make_xy(
@@ -124,7 +125,7 @@ def make_xy(
     _check_watch(log, end_is_given=end is not None)
     if log.store.is_series:
         rows = series_rows(log, None if horizon is None else _read_horizons(log, horizon))
-        distance = log.store.clock.between(rows.cutoff, rows.until)
+        distance = rows.waits
     elif schema.target == "count":
         rows, distance = count_rows(log, _read_horizons(log, horizon))
     else:

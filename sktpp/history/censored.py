@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 import pandas as pd
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
 
 
 class _Censored(float):

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_list_like
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.storage import Stored
 from sktpp.history.grid import Grid, find_grid, sample_positions
-from sktpp.history.runs import Array
-from sktpp.history.times import NUMBERS, read_duration
-from sktpp.storage import Cached
+from sktpp.history.reading.times import NUMBERS, read_duration
 
 _FINENESS = ("s", "ms", "us", "ns")
 _DAY = pd.Timedelta(days=1)
@@ -24,7 +24,7 @@ _FEWEST_OFF_MIDNIGHT = 10
 
 
 @dataclass(frozen=True)
-class Clock(Cached):
+class Clock(Stored):
     """How a table tells time.
 
     A *tick* is a time as stored: int64, or float64 on a fractional numeric clock. A *wait* is
@@ -86,11 +86,11 @@ class Clock(Cached):
             return self
         if self.step is not None:
             return self.on_wall_for(self.step)
-        sample = replace(self, follows_wall=True).to_ticks(times[sample_positions(len(times))])
+        sample = replace(self, follows_wall=True).to_stamps(times[sample_positions(len(times))])
         are_dates = Grid(self.day).holds(sample).all()
         if not are_dates and len(np.unique(sample)) < _FEWEST_OFF_MIDNIGHT:
             return self
-        return self.on_wall_for(find_grid(sample, self.day).step / self.ticks_per_unit)
+        return self.on_wall_for(find_grid(sample, self.day).step / self.stamps_per_unit)
 
     @property
     def _may_change(self) -> bool:
@@ -124,7 +124,7 @@ class Clock(Cached):
         return self.dtype.kind == "M"
 
     @cached_property
-    def ticks_per_unit(self) -> float:
+    def stamps_per_unit(self) -> float:
         """Number of ticks in one unit."""
         if self.unit is None:
             return 1.0
@@ -165,7 +165,7 @@ class Clock(Cached):
 
     def holding_waits(self, *waits: float) -> Clock:
         """Return this clock, made finer if that is needed for these waits to be whole ticks."""
-        ticks = np.array(waits) * self.ticks_per_unit
+        ticks = np.array(waits) * self.stamps_per_unit
         if self.dtype.kind == "f" or np.all(abs(ticks - np.rint(ticks)) <= 1e-12 * ticks):
             return self
         if self.unit is None:
@@ -200,9 +200,9 @@ class Clock(Cached):
         """Return a grid in ticks, given waits that this clock holds."""
         if self.dtype.kind == "f":
             return Grid(step, offset)
-        return Grid(round(step * self.ticks_per_unit), round(offset * self.ticks_per_unit))
+        return Grid(round(step * self.stamps_per_unit), round(offset * self.stamps_per_unit))
 
-    def to_ticks(self, times: pd.Index) -> Array:
+    def to_stamps(self, times: pd.Index) -> Array:
         """Convert times that this clock holds, none missing, to ticks. May share their memory."""
         if self.unit is None or not len(times):
             return np.asarray(times, self.dtype if self.unit is None else np.int64)
@@ -222,7 +222,7 @@ class Clock(Cached):
         """Return ticks of this clock as ticks of another that holds them."""
         if self.dtype.base == clock.dtype.base and not (self.follows_wall or clock.follows_wall):
             return ticks
-        return clock.to_ticks(self.to_times(ticks))
+        return clock.to_stamps(self.to_times(ticks))
 
     def factor_from(self, unit: pd.Timedelta | None) -> float:
         """Return the length, in this clock's unit, of the unit that an estimator was fitted in."""
@@ -237,7 +237,7 @@ class Clock(Cached):
     def between(self, earlier: Array, later: Array) -> Array:
         """Return the waits between ticks."""
         ticks = later - earlier
-        return ticks if self.dtype.kind == "f" else ticks / self.ticks_per_unit
+        return ticks if self.dtype.kind == "f" else ticks / self.stamps_per_unit
 
     def after(self, ticks: Array, waits: Array, step: float = 0.0) -> pd.Index:
         """Return the times `waits` after `ticks`; a date too far off to write is NaT.
@@ -248,7 +248,7 @@ class Clock(Cached):
             return pd.Index(ticks + waits)
         clock = self if self._fineness == "ns" else self._with_fineness("us")
         start, size = self.convert(ticks, clock), clock.grid(step).step or 1
-        steps = np.rint(waits * (clock.ticks_per_unit / size))
+        steps = np.rint(waits * (clock.stamps_per_unit / size))
         fits = np.maximum(start, 0) + steps * size < 9.2e18
         later = start + np.where(fits, steps, 0).astype(np.int64) * size
         return clock.to_times(np.where(fits, later, pd.NaT.value))

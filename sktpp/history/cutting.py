@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from sktpp.history.log import Log
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.limits import check_size
+from sktpp._utils.ragged import run_offsets, run_ranges, search_runs
+from sktpp.history.reading.log import Log
 from sktpp.history.rows import CENSORED, UNKNOWN, Rows
-from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs, take_or
 from sktpp.history.store import Store
-from sktpp.limits import check_size
 
 
 def event_rows(log: Log) -> Rows:
@@ -92,7 +93,7 @@ def series_rows(log: Log, horizons: Array | None) -> Rows:
     else:
         _check_rows(len(rows) * len(horizons))
         rows = rows[np.repeat(np.arange(len(rows)), len(horizons))]
-        steps = np.resize(horizons * rows.store.clock.ticks_per_unit, len(rows))
+        steps = np.resize(horizons * rows.store.clock.stamps_per_unit, len(rows))
         if rows.cutoff.dtype.kind == "f":  # 0.1 + 0.2 must find the record at 0.3.
             targets = rows.cutoff + steps
             targets -= 4 * np.spacing(np.maximum(abs(targets), abs(rows.cutoff))) + 1e-9 * steps
@@ -140,7 +141,7 @@ def count_rows(log: Log, horizons: Array) -> tuple[Rows, Array]:
 
 def _window_ends(store: Store, sequence: Array, cutoff: Array, horizon: Array) -> Array:
     """Return the last tick of each window. Rounding must not push one past the end of watching."""
-    steps = horizon * store.clock.ticks_per_unit
+    steps = horizon * store.clock.stamps_per_unit
     if cutoff.dtype.kind == "f":
         until, ends = cutoff + steps, store.watch_ends[sequence]
         return np.where(abs(until - ends) <= 4 * np.spacing(abs(until) + steps), ends, until)

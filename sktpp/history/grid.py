@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
 
 _SLACK = 2e-3
 """How far, in steps, writing a fraction with few digits may have moved a time off its grid."""
@@ -20,6 +20,13 @@ _GROUP = 8
 """So many times rarely share a longer step by chance, and rarely include one off the grid."""
 _MOST_DIVISIONS = 1000
 """A fractional step is looked for down to this part of the short gaps."""
+
+
+def whole_steps(lengths: Array, step: Any, slack: float) -> Array:
+    """Count the steps in each length. A float that is `slack` steps short still reaches one."""
+    if lengths.dtype.kind == "i":
+        return lengths // step
+    return np.floor(lengths / step + slack)
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,7 @@ class Grid:
         """Return the start of the step that each time is in."""
         if not self.step:
             return times
-        if times.dtype.kind == "i":
-            return (times - self.offset) // self.step * self.step + self.offset
-        return np.floor((times - self.offset) / self.step + self._slack) * self.step + self.offset
+        return whole_steps(times - self.offset, self.step, self._slack) * self.step + self.offset
 
     def ceil(self, times: Array) -> Array:
         """Return the first time on the grid at or after each."""

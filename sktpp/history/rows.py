@@ -8,21 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from sktpp._utils.arrays import Array, FloatArray, take_or
+from sktpp._utils.ragged import run_offsets, run_ranges, search_runs
+from sktpp._utils.storage import Stored
 from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid
-from sktpp.history.runs import Array, run_offsets, run_ranges, search_runs, take_or
 from sktpp.history.store import Store, concat_stores
 
 CENSORED = -1
-"""The outcome of a row whose wait ended without an event."""
-UNKNOWN = -2
-"""The outcome of a row made for live prediction."""
+"""The outcome, and the class, of a row whose wait ended without an event."""
+UNKNOWN = -3
+"""The outcome of a row made for live prediction. It differs from every code of a class."""
 
 FIELDS = ("sequence", "stop", "cutoff", "outcome", "until", "knows_tick", "ignored")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Rows:
+class Rows(Stored):
     """The rows of a table, as parallel arrays.
 
     Attributes
@@ -53,14 +55,6 @@ class Rows:
     until: Array
     knows_tick: Array
     ignored: Array
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "knows_tick" not in state:  # Formats 0 and 1.
-            is_silent = self.cutoff > self.origin if len(self.store.ids) else False
-            is_placed = np.isin(self.cutoff, self.store.cutoffs) | (self.outcome == UNKNOWN)
-            is_window = self.store.schema.target == "count"
-            vars(self)["knows_tick"] = (is_silent & is_placed) | is_window
 
     @classmethod
     def build(
@@ -133,6 +127,21 @@ class Rows:
     def origin(self) -> Array:
         """Tick from which each row's gap is measured: its last record, or else the start."""
         return take_or(self.store.times, self.latest, self.store.starts.take(self.sequence))
+
+    @property
+    def elapsed(self) -> FloatArray:
+        """The time that each row has already waited: from its origin to its cutoff."""
+        return self.store.clock.between(self.origin, self.cutoff)
+
+    @property
+    def waits(self) -> FloatArray:
+        """The time from each row's cutoff to its outcome or censoring."""
+        return self.store.clock.between(self.cutoff, self.until)
+
+    @property
+    def gaps(self) -> FloatArray:
+        """The time from each row's origin to its outcome or censoring."""
+        return self.store.clock.between(self.origin, self.until)
 
     @property
     def is_start(self) -> Array:

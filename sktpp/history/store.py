@@ -10,17 +10,18 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from sktpp._utils.arrays import Array, FloatArray, Selection, take_or
+from sktpp._utils.ragged import last_where, run_offsets
+from sktpp._utils.storage import Stored
 from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import take_labels
-from sktpp.history.runs import Array, run_offsets, take_or
-from sktpp.storage import Cached
 
 Target = Literal["event", "gap", "remaining", "count", "values"]
 
 
 @dataclass(frozen=True)
-class Schema:
+class Schema(Stored):
     """What the user said of a log: its column names, the target and the terminal types."""
 
     time: Hashable
@@ -32,7 +33,7 @@ class Schema:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Store(Cached):
+class Store(Stored):
     """Records ordered by sequence, then time. Never changed once built.
 
     Attributes
@@ -84,11 +85,6 @@ class Store(Cached):
     vocabulary: pd.Index
     cutoffs: Array
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "watch_ends" not in state:  # Formats 0 and 1.
-            state["watch_ends"] = np.where(state["finished"], state["clock"].never, state["ends"])
-        vars(self).update(state)
-
     @property
     def is_series(self) -> bool:
         """Whether the records are measurements to forecast rather than events."""
@@ -119,6 +115,13 @@ class Store(Cached):
         """For each record, the wait since the one before in its sequence; 0 for the first."""
         earlier = np.maximum(np.arange(len(self.times)) - 1, self.first_records)
         return self.clock.between(self.times[earlier], self.times)
+
+    def filled_values(self, columns: Selection | list[int]) -> FloatArray:
+        """Return some columns of `values`, each missing one replaced by the last shown before."""
+        values = self.values[:, columns]
+        is_missing = np.isnan(values)
+        earlier = last_where(~is_missing & ~self.hidden[:, None], self.first_records)
+        return np.where(is_missing & (earlier >= 0), np.take_along_axis(values, earlier, 0), values)
 
     @cached_property
     def shown(self) -> Array:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.messages import preview
 from sktpp.history.array import HistoryArray, HistoryDtype
-from sktpp.history.labels import preview, take_labels
+from sktpp.history.labels import take_labels
+from sktpp.history.reading.times import read_times
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
-from sktpp.history.times import read_times
 
 RESERVED = ("history", "sequence", "cutoff", "horizon")
 """The table's own columns. Any other is a covariate."""
@@ -62,7 +63,7 @@ def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
         )
     clock = rows.store.clock.holding(times, "Column 'cutoff'")
     rows = rows.on(clock.spanning(times, rows.store.clock.to_times(rows.origin)))
-    cutoff = rows.store.clock.to_ticks(times)
+    cutoff = rows.store.clock.to_stamps(times)
     early = cutoff < rows.origin
     if early.any():
         raise ValueError(
@@ -93,9 +94,11 @@ def check_horizon(X: pd.DataFrame, rows: Rows) -> None:
     if not has_horizon(X):
         return
     clock, given = rows.store.clock, read_horizon(X)
-    true = clock.between(rows.cutoff, rows.until)
+    true = rows.waits
     # A window ends on a stored tick, and a float is only so fine.
-    slack = 8 * np.spacing(abs(rows.until)) if clock.dtype.kind == "f" else 1 / clock.ticks_per_unit
+    slack = (
+        8 * np.spacing(abs(rows.until)) if clock.dtype.kind == "f" else 1 / clock.stamps_per_unit
+    )
     is_window = rows.store.schema.target == "count"
     wrong = abs(given - true) >= 1e-6 * true + slack * (1 if is_window else 0.5)
     wrong |= rows.cutoff != X["history"].array.rows.on(clock).cutoff if is_window else False

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.limits import check_size, check_types
+from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp.history.censored import explain_censoring
 from sktpp.history.labels import take_labels
 from sktpp.history.rows import CENSORED, Rows
-from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
 from sktpp.history.store import Target
-from sktpp.limits import check_size, check_types
 
 
 def make_target(rows: Rows, target: Target | None = None) -> pd.Series | pd.DataFrame:
@@ -39,7 +40,7 @@ def durations(rows: Rows) -> tuple[Array, Array]:
     if store.schema.target == "remaining":
         lengths = store.clock.between(rows.cutoff, store.ends[rows.sequence])
         return lengths, store.finished[rows.sequence]
-    return store.clock.between(rows.cutoff, rows.until), rows.outcome >= 0
+    return rows.waits, rows.outcome >= 0
 
 
 def scored_durations(rows: Rows) -> tuple[Array, Array, Array]:

@@ -7,11 +7,11 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
-from sktpp.base.ticks import Spans
+from sktpp._utils.parameters import COUNT, Seed, at_least
 from sktpp.neural.encoders import AttentionEncoder, Encoder
 from sktpp.neural.heads import ClassScores, DecayHead, LinearHead
 from sktpp.neural.process import BaseNeuralProcess
-from sktpp.parameters import COUNT, Seed, at_least
+from sktpp.process.ticks import Spans
 
 
 class BaseAttentionProcess(BaseNeuralProcess):

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sktpp.history.runs import Array, run_offsets, run_ranges
+from sktpp._utils.arrays import Array
+from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp.training.batches import to_tensor
 
 Pair = tuple[Tensor, Tensor]

@@ -17,16 +17,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import check_heads
+from sktpp._utils.storage import Stored
 from sktpp.neural.branches import Branches
-from sktpp.parameters import check_heads
 from sktpp.training.batches import to_tensor
 from sktpp.training.noise import Dropout
 
 Memory = tuple[Tensor, ...]
 
 
-class Encoder(nn.Module):
+class Encoder(Stored, nn.Module):
     """Base of encoders.
 
     Attributes
@@ -85,7 +86,7 @@ class RecurrentEncoder(Encoder):
         return state[:, None] + inputs, memory
 
 
-class _Block(nn.Module):
+class _Block(Stored, nn.Module):
     """Causal self-attention and a feed-forward layer, each normalised first."""
 
     def __init__(self, size: int, n_heads: int, dropout: float) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from sktpp.base.ticks import Spans
+from sktpp._utils.parameters import COUNT, Seed
 from sktpp.neural.encoders import Encoder, RecurrentEncoder
 from sktpp.neural.heads import ClassScores, MixtureHead
 from sktpp.neural.process import BaseNeuralProcess
-from sktpp.parameters import COUNT, Seed
+from sktpp.process.ticks import Spans
 
 
 class GapMixtureEstimator(BaseNeuralProcess):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sktpp._utils.storage import Stored
 from sktpp.base import Hazard
 from sktpp.neural.intensities import DecayHazard, LinearHazard
 from sktpp.neural.mixture import MixtureHazard
@@ -27,7 +28,7 @@ class Context(NamedTuple):
     dtype: torch.dtype
 
 
-class ClassScores(nn.Module):
+class ClassScores(Stored, nn.Module):
     """A score per class, linear in the state, which starts at the log of the classes' `rates`.
 
     Given the classes `tracked`, there are shortcuts, which take a few weights however many classes
@@ -77,7 +78,7 @@ def _quiet_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
     return layer
 
 
-class LinearHead(nn.Module):
+class LinearHead(Stored, nn.Module):
     """Rates ``gain * softplus(score - log(gain) + slope * t)``.
 
     Each class has a slope, and if `is_soft` a gain. Given `size`, the state moves both.
@@ -101,7 +102,7 @@ class LinearHead(nn.Module):
         return LinearHazard(scores - log_gain, slope.to(context.dtype), log_gain.exp())
 
 
-class JumpHead(nn.Module):
+class JumpHead(Stored, nn.Module):
     """Rates ``softplus(score + jump * exp(-decay * t))``, with a positive decay per class.
 
     The jump is 1, unless `size` is given: then the state sets it.
@@ -121,7 +122,7 @@ class JumpHead(nn.Module):
         return DecayHazard(self.scores(context), jump, decay, one)
 
 
-class DecayHead(nn.Module):
+class DecayHead(Stored, nn.Module):
     """Rates ``softplus(score + jump * exp(-decay * t))``, all three set by the state."""
 
     def __init__(self, scores: ClassScores, size: int) -> None:
@@ -135,16 +136,13 @@ class DecayHead(nn.Module):
         return DecayHazard(self.scores(context), jump, decay, decay.new_ones(1))
 
 
-class MixtureHead(nn.Module):
+class MixtureHead(Stored, nn.Module):
     """Log-normal gaps whose components start at `anchors`, the sorted logarithms of some gaps.
 
     Means stay within `limits` and spreads below 1.5, so the mean gap is always of the data's
     scale. Only if `may_end`, because some rows were censored, can the next event fail to come.
     `edge` is the logarithm of the longest wait, if the long waits are mostly censored.
     """
-
-    stride = 1.0
-    """How far the state moves a mean. Gaps that are all alike need small moves, or miss a spike."""
 
     def __init__(
         self,
@@ -162,6 +160,7 @@ class MixtureHead(nn.Module):
         self.anchors: Tensor
         self.register_buffer("anchors", anchors)
         spacing = float(anchors[-1] - anchors[0]) / len(anchors)
+        # How far the state moves a mean. Gaps that are all alike need small moves.
         self.stride = min(max(float(anchors[-1] - anchors[0]), 0.1), 1.0)
         self.spread_offset = math.log(min(max(2 * spacing, 0.1), 1.0))
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.special import log_ndtr, ndtri
 
 from sktpp.base import Hazard
-from sktpp.base.ticks import Spans
+from sktpp.process.ticks import Spans
 
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _EARLIEST = 1e-30

@@ -6,19 +6,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sktpp._utils.storage import Stored
 from sktpp.base import Hazard
-from sktpp.base.ticks import Spans
 from sktpp.neural.encoders import Encoder, Memory
 from sktpp.neural.heads import Context
 from sktpp.neural.intensities import Tapered
 from sktpp.neural.tape import Tokens
 from sktpp.neural.tokens import Tokenizer
+from sktpp.process.ticks import Spans
 from sktpp.training.noise import Noisy
 
 _N_BUMPS = 10
 
 
-class Embedding(nn.Module):
+class Embedding(Stored, nn.Module):
     """Maps a token to a vector: its type's, plus a linear image of its features and counts."""
 
     def __init__(self, tokenizer: Tokenizer, size: int, uses_counts: bool) -> None:
@@ -76,11 +77,8 @@ class Latent(Noisy):
         return latent, penalty
 
 
-class Network(nn.Module):
+class Network(Stored, nn.Module):
     """Tokens are encoded once per sequence; each row then adds its covariates for the head."""
-
-    pace = 1.0
-    """The factor by which time runs faster for the head's hazards outside training."""
 
     def __init__(
         self,
@@ -95,6 +93,7 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.longest = longest
+        self.pace = 1.0  # How much faster time runs for the head's hazards outside training.
         self.embedding, self.encoder, self.latent, self.head = embedding, encoder, latent, head
         self.class_of_token: Tensor
         self.register_buffer("class_of_token", torch.tensor(tokenizer.class_of_token))

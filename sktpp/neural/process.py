@@ -13,13 +13,12 @@ import torch
 from scipy.special import exprel
 from torch import Tensor, nn
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import FLAG, Seed
 from sktpp.base import Hazard
-from sktpp.base.classes import NO_EVENT
 from sktpp.base.estimator import Table
 from sktpp.base.gaps import GapProcess
-from sktpp.base.ticks import Spans, event_gaps
-from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
+from sktpp.history.rows import CENSORED, Rows
 from sktpp.neural.continuation import NeuralState, recall
 from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores
@@ -28,7 +27,7 @@ from sktpp.neural.network import Embedding, Latent, Network
 from sktpp.neural.tape import Tape, Tokens
 from sktpp.neural.tokens import Tokenizer
 from sktpp.neural.windows import Windows
-from sktpp.parameters import FLAG, Seed
+from sktpp.process.ticks import Spans, event_gaps
 from sktpp.training.batches import to_tensor
 from sktpp.training.model import NeuralModel
 
@@ -156,7 +155,7 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
         same, faster = np.log(totals(expected, np.exp(_TRIAL)))
         if not faster - same > _LEAST_RESPONSE * _TRIAL:
             return 1.0
-        change = _TRIAL * (np.log(weights @ (classes != NO_EVENT)) - same) / (faster - same)
+        change = _TRIAL * (np.log(weights @ (classes != CENSORED)) - same) / (faster - same)
         pace = float(np.exp(np.clip(change, -4 * _TRIAL, 4 * _TRIAL)))
         before, after = totals(lambda hazard, spans: hazard.log_likelihood(spans), pace)
         return pace if after > before else 1.0
@@ -238,9 +237,9 @@ def _fit_room(rows: Rows, step: float) -> float:
 
     A smooth rate could not otherwise tell that a clock of days has no ties, or a great many.
     """
-    clock, has_event = rows.store.clock, rows.outcome >= 0
-    first = np.rint(clock.between(rows.origin, rows.cutoff) / step) + rows.knows_tick
-    last = np.rint(clock.between(rows.origin, rows.until) / step)
+    has_event = rows.outcome >= 0
+    first = np.rint(rows.elapsed / step) + rows.knows_tick
+    last = np.rint(rows.gaps / step)
     integrals = []
     for tick, imagined in ((0, 0.5), (1, 1.0)):  # Without evidence, the share is a half.
         n_at_risk = np.count_nonzero((first <= tick) & (last >= tick))

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktpp.base.compiled import compiled
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
 from sktpp.training.batches import to_tensor
 
 MEMORIES = np.array([2.0, 12.0, 100.0])

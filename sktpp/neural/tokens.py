@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from sktpp.base.calendar import require_dates, waves, weekdays
-from sktpp.base.classes import Vocabulary
-from sktpp.base.marks import blurred_quantiles
+from sktpp._utils.arrays import Array
+from sktpp._utils.ragged import run_offsets, run_ranges
+from sktpp._utils.storage import Stored
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, run_offsets, run_ranges
 from sktpp.neural.tape import MEMORIES, Tape
+from sktpp.process.calendar import require_dates, waves, weekdays
+from sktpp.process.marks import blurred_quantiles
+from sktpp.process.vocabulary import Vocabulary
 
 _LONGEST = 256
 """Position and age count up to this many events and typical gaps, so long sequences look alike."""
@@ -21,7 +23,7 @@ _BLOCK = 2**15
 
 
 @dataclass(frozen=True)
-class Tokenizer:
+class Tokenizer(Stored):
     """The scales learned in training, and the tokens that follow from them.
 
     Attributes

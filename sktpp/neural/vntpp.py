@@ -11,15 +11,15 @@ import torch
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import nn
 
-from sktpp.base.faces import NextEventMixin
-from sktpp.base.ticks import Positions, Spans
-from sktpp.history.runs import Array
-from sktpp.limits import allocate, check_size
+from sktpp._utils.arrays import Array
+from sktpp._utils.limits import allocate, check_size
+from sktpp._utils.parameters import COUNT, NON_NEGATIVE, Seed, at_least, make_rng, one_of
+from sktpp.base.classifier import NextEventMixin
 from sktpp.neural.attention_models import BaseAttentionProcess
 from sktpp.neural.heads import ClassScores, JumpHead, LinearHead
 from sktpp.neural.inference import NumpyHazard
 from sktpp.neural.network import Latent
-from sktpp.parameters import COUNT, NON_NEGATIVE, Seed, at_least, make_rng, one_of
+from sktpp.process.ticks import Positions, Spans
 from sktpp.training.batches import to_tensor
 
 

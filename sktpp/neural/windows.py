@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sktpp.base.ticks import Spans
-from sktpp.history.runs import Array, run_ranges
+from sktpp._utils.arrays import Array
+from sktpp._utils.ragged import run_ranges
 from sktpp.neural.tape import Tape
+from sktpp.process.ticks import Spans
 from sktpp.training.batches import Batches, to_tensor
 
 

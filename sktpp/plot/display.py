@@ -11,14 +11,15 @@ import pandas as pd
 from matplotlib import dates, pyplot
 from matplotlib.axes import Axes
 
-from sktpp.history.labels import preview
+from sktpp._utils.messages import preview
+from sktpp._utils.storage import Stored
 from sktpp.history.table import read_rows
 
 MOST_LINES = 10
 """How many types or rows a display shows by default; matplotlib has as many colours."""
 
 
-class Display(ABC):
+class Display(Stored, ABC):
     """A picture of `data`, a frame under the user's own names, dates and units.
 
     Attributes

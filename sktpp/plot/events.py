@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from sktpp import metrics
-from sktpp.base import unwrap
-from sktpp.history.labels import as_tuple
+from sktpp._utils.parameters import as_tuple
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows
+from sktpp.meta.unwrapping import unwrap
 from sktpp.plot.display import (
     MOST_LINES,
     Display,
@@ -105,7 +105,7 @@ class IntensityDisplay(Display):
         model, X = unwrap(estimator), one_sequence(X, sequence)
         rows = read_rows(X)
         clock = rows.store.clock
-        lengths = clock.between(rows.cutoff, rows.until)
+        lengths = rows.waits
         if not lengths.any() or rows.store.schema.target == "count":
             raise ValueError("X has no waits to show. Build it with make_xy and target='event'.")
         fractions = np.linspace(1e-3, 1, max(8, n_points // len(X))) ** 2

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from sktpp.base import unwrap
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target
+from sktpp.meta.unwrapping import unwrap
 from sktpp.plot.display import MOST_LINES, Display, add_legend, as_text, unit_name, wait_label
 
 

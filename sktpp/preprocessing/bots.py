@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import IsolationForest
 
+from sktpp._utils.arrays import Array
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
 from sktpp.history.targets import distinct_waits
 
 
@@ -22,7 +22,7 @@ def find_bots(rows: Rows, grow: Callable[[Array], IsolationForest], is_auto: boo
     codes, ids = pd.factorize(rows.store.ids)
     present, codes = np.unique(codes[rows.sequence], return_inverse=True)
     counts = np.bincount(codes, rows.outcome >= 0)
-    watched = np.bincount(codes, rows.store.clock.between(rows.cutoff, rows.until))
+    watched = np.bincount(codes, rows.waits)
     if len(present) < 10 or not counts.any() or not watched.any():
         return ids[:0]
     # One typical event is added to each, so that a few quick events are no high rate.

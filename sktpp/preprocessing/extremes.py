@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
 from sktpp.preprocessing.surprise import THRESHOLD, Column, Tracker, robust_size
 from sktpp.preprocessing.tails import FEWEST, is_skewed, smallest_step, tail_end
 

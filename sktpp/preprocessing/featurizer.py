@@ -11,17 +11,20 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.calendar import YEAR, require_dates, waves, weekdays
-from sktpp.base.compiled import compiled
-from sktpp.base.estimator import Table, TableModel, atomic_fit, require_rows
-from sktpp.base.suitability import check_event_column
-from sktpp.base.ticks import median_gap
-from sktpp.history.labels import match_labels, preview
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.compilation import compiled
+from sktpp._utils.limits import check_size
+from sktpp._utils.messages import preview
+from sktpp._utils.parameters import COUNT, FLAG, at_least
+from sktpp._utils.ragged import last_where
+from sktpp._utils.scaling import median_gap
+from sktpp.base.estimator import Table, TableModel, atomic_fit
+from sktpp.history.checks import require_rows
+from sktpp.history.labels import match_labels
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, last_where, take_or
 from sktpp.history.table import read_horizon, read_rows
-from sktpp.limits import check_size
-from sktpp.parameters import COUNT, FLAG, at_least
+from sktpp.process.calendar import YEAR, require_dates, waves, weekdays
+from sktpp.process.suitability import check_event_column
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -101,9 +104,6 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
     _uses_covariates = True
     _uses_values = True
     _rules: ClassVar = {"n_lags": COUNT, "max_types": at_least(0), "calendar": FLAG}
-    # These serve formats 0 and 1.
-    _event_column_: tuple[Any] | None = None
-    _knows_silence_ = True
 
     @property
     def _reads_calendar(self) -> bool:
@@ -135,7 +135,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         self.means_ = pd.DataFrame(store.values[known]).mean().fillna(0).to_numpy()
         self._is_series_ = store.is_series
         self._is_dated_ = self.calendar and store.clock.is_dated
-        self._event_column_ = (store.schema.event,)
+        self._event_column_: tuple[Any] | None = (store.schema.event,)
         self._knows_silence_ = bool(len(store.cutoffs) or np.any(rows.cutoff > rows.origin))
         self._names_ = pd.Index([name for name, _ in self._describe(X[:1])], dtype=object)
         if not self._names_.is_unique:
@@ -177,7 +177,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         horizon = read_horizon(X) * table.factor if self._is_series_ else np.zeros(len(X))
         if self._knows_silence_:
             return table, horizon
-        silence = store.clock.between(rows.origin, rows.cutoff)
+        silence = rows.elapsed
         if self._is_series_:
             return replace(table, rows=replace(rows, cutoff=rows.origin)), horizon + silence
         is_silent = rows.knows_tick & (silence > 0)
@@ -193,7 +193,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
     def _describe(self, X: pd.DataFrame) -> Iterator[tuple[str, Array]]:
         table, horizon = self._read_as_trained(X)
         rows, store, clock = table.rows, table.rows.store, table.rows.store.clock
-        latest, silence = rows.latest, clock.between(rows.origin, rows.cutoff)
+        latest, silence = rows.latest, rows.elapsed
         shown = np.append(0, np.cumsum(~store.hidden))
         yield "n_records", np.where(latest < 0, 0, shown[latest] - shown[rows.first] + 1)
         yield "time_since_last", silence

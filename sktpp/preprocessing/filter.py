@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -13,13 +12,14 @@ from scipy.stats import trim_mean
 from sklearn.ensemble import IsolationForest
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.estimator import require_rows
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
+from sktpp._utils.ragged import run_offsets, run_ranges
+from sktpp.history.checks import require_rows
 from sktpp.history.labels import take_labels
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, run_offsets, run_ranges, take_or
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
-from sktpp.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
 from sktpp.preprocessing.bots import find_bots
 from sktpp.preprocessing.extremes import largest_real_error
 from sktpp.preprocessing.placeholders import Placeholders, is_restless
@@ -221,20 +221,6 @@ class IsolationForestFilter(HistoryTransformer):
         state = dict(super().__getstate__())
         state.pop("outlying_sequences_", None)
         return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "trackers_" in state and "_seed_" not in state:  # Fitted by sktpp 0.2 or earlier.
-            self._placeholders_ = [Placeholders() for _ in self.trackers_]
-            self._seed_ = self._recover_seed()
-            if "_medians_" in state:
-                self._centres_ = self.__dict__.pop("_medians_")
-
-    def _recover_seed(self) -> int:
-        """Return the seed of a fit that did not store it, or a fixed one if nothing tells it."""
-        if self.forests_:
-            return int(self.forests_[0].random_state)
-        return _draw_seed(self.random_state if isinstance(self.random_state, Integral) else 0)
 
     # Copies would go through `__getstate__`, but they stay in memory and so may keep the ids.
     def __copy__(self) -> Self:

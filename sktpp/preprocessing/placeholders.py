@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sktpp.history.runs import Array, take_or
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.storage import Stored
 from sktpp.preprocessing.surprise import Column, coarsen
 from sktpp.preprocessing.tails import smallest_step, tail_end
 
@@ -43,7 +44,7 @@ _FEWEST_STEPS = 3
 
 
 @dataclass(frozen=True)
-class Placeholders:
+class Placeholders(Stored):
     """The values that are codes in one column, whether or not training held them.
 
     Attributes

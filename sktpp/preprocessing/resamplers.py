@@ -8,14 +8,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 
-from sktpp.base.ticks import median_gap
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.limits import check_size
+from sktpp._utils.parameters import SEED, Seed, make_rng, number, one_of
+from sktpp._utils.ragged import last_where, run_offsets, run_ranges
+from sktpp._utils.scaling import median_gap
 from sktpp.history.clock import Clock
+from sktpp.history.grid import whole_steps
+from sktpp.history.reading.times import read_times
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array, last_where, run_offsets, run_ranges, take_or
 from sktpp.history.store import Store
-from sktpp.history.times import read_times
-from sktpp.limits import check_size
-from sktpp.parameters import SEED, Seed, make_rng, number, one_of
 from sktpp.preprocessing.transformer import HistoryTransformer
 
 
@@ -90,8 +92,6 @@ class GridResampler(HistoryTransformer):
     """
 
     _rules: ClassVar = {"aggregate": one_of("mean", "sum", "last")}
-    _zone_: Any = None
-    """The training table's time zone. Formats 0 and 1 lack it, and take each table's own."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class GridResampler(HistoryTransformer):
         lengths, first = np.diff(store.offsets), store.first_records
         owners = np.repeat(np.arange(len(lengths)), lengths)
         since = store.clock.convert(store.times, clock) - origins[owners]
-        bins = since // step if since.dtype.kind == "i" else np.floor(since / step + 1e-9)
+        bins = whole_steps(since, step, 1e-9)
         if clock.follows_wall:  # An hour that comes twice must not lead back into the last bin.
             bins = pd.Series(bins).groupby(owners).cummax().to_numpy()
         lowest = take_or(bins, store.heads, 0)
@@ -177,9 +177,9 @@ class GridResampler(HistoryTransformer):
         rows = rows.on(clock)
         if clock.zone is not None:
             clock = clock.in_zone(self._zone_ or clock.zone, False).on_wall_for(step)
-        store, ticks = rows.store, step * clock.ticks_per_unit
+        store, ticks = rows.store, step * clock.stamps_per_unit
         origins = store.clock.convert(take_or(store.times, store.heads, 0), clock)
-        origins[:] = origins if origin is None else clock.to_ticks(origin)
+        origins[:] = origins if origin is None else clock.to_stamps(origin)
         ticks = ticks if store.times.dtype.kind == "f" else max(round(ticks), 1)
         return rows, clock, ticks, origins
 

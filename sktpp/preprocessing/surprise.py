@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sktpp.base.compiled import compiled
-from sktpp.base.ticks import median_gap
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.compilation import compiled
+from sktpp._utils.scaling import median_gap
+from sktpp._utils.storage import Stored
 
 THRESHOLD = 5.0
 """The default number of deviations that makes an outlier. The end of a long tail counts as this."""
@@ -142,7 +143,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Tracker:
+class Tracker(Stored):
     """An autoregression on a column's last values, which follows trends and short cycles.
 
     Attributes
@@ -163,7 +164,6 @@ class Tracker:
     early: float
     usual_gap: float
     threshold: float
-    # Trackers stored by sktpp 0.2 lack these two, and with the defaults they judge as they did.
     tail_size: float = 0.0
     is_restless: bool = False
 

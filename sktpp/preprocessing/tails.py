@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtrc
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
 
 _FALSE_ALARM = 1e-3
 """About the chance that a clean Pareto sample is cut. Lighter tails are cut more rarely still."""

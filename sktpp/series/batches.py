@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
 from sktpp.series.inputs import spread_sample
 from sktpp.training.batches import Batches
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 from torch import nn
 
-from sktpp.parameters import COUNT, FLAG, Seed, one_of
+from sktpp._utils.parameters import COUNT, FLAG, Seed, one_of
 from sktpp.series.networks import (
     AdditiveAttentionLSTM,
     Attain,

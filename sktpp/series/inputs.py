@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sktpp.base.calendar import YEAR, require_dates, waves
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.scaling import median_gap
+from sktpp._utils.storage import Stored
 from sktpp.base.estimator import Table
-from sktpp.base.ticks import median_gap
-from sktpp.history.runs import Array, take_or
+from sktpp.process.calendar import YEAR, require_dates, waves
 
 _CYCLES = {1.0: (1, 1 / 2, 1 / 3), 7.0: (7, 7 / 2, 7 / 3), YEAR: (YEAR, YEAR / 2)}
 """The day, week and year, and the periods of their harmonics."""
@@ -72,7 +73,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class _Prior:
+class _Prior(Stored):
     """A window's expected scale: `usual` at the size `centre`, times a power of its own size."""
 
     usual: float
@@ -96,7 +97,7 @@ class _Prior:
 
 
 @dataclass(frozen=True)
-class WindowReader:
+class WindowReader(Stored):
     """The scales learned in training, and the windows that follow from them.
 
     Attributes

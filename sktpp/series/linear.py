@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
-from sktpp.history.runs import Array
+from sktpp._utils.arrays import Array
+from sktpp._utils.storage import Stored
 from sktpp.series.inputs import Window, WindowReader
 
 _MEMORIES = np.array([1.0, 3.0, 8.0])
@@ -78,7 +79,7 @@ def _features(
 
 
 @dataclass(frozen=True)
-class LinearPath:
+class LinearPath(Stored):
     """One regression per target. With all coefficients 0, it repeats the last value.
 
     `optimism` is how much larger its errors are on rows left out than on those fitted.

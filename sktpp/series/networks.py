@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sktpp.parameters import check_heads
+from sktpp._utils.parameters import check_heads
+from sktpp._utils.storage import Stored
 from sktpp.training.noise import Dropout
 
 Encoded = tuple[Tensor, Tensor, Tensor | None]
@@ -22,7 +23,7 @@ def _softmax_over(scores: Tensor, real: Tensor) -> Tensor:
     return scores.masked_fill(~real, -1e4).softmax(dim=-1)
 
 
-class AdditiveAttentionLSTM(nn.Module):
+class AdditiveAttentionLSTM(Stored, nn.Module):
     """An LSTM whose states are averaged with the weights ``softmax(v . tanh(W h + b))``."""
 
     def __init__(self, n_inputs: int, size: int) -> None:
@@ -36,7 +37,7 @@ class AdditiveAttentionLSTM(nn.Module):
         return (weights[..., None] * states).sum(1), states[:, -1], weights
 
 
-class MultiheadAttentionLSTM(nn.Module):
+class MultiheadAttentionLSTM(Stored, nn.Module):
     """An LSTM whose last state queries all of them, with several heads."""
 
     def __init__(self, n_inputs: int, size: int, n_heads: int) -> None:
@@ -60,7 +61,7 @@ def _fade(elapsed: Tensor) -> Tensor:
     return 1 / torch.log(math.e + elapsed)
 
 
-class TimeAwareLSTM(nn.Module):
+class TimeAwareLSTM(Stored, nn.Module):
     """T-LSTM: before each step, the short-term part of the cell fades with the gap."""
 
     def __init__(self, n_inputs: int, size: int) -> None:
@@ -74,7 +75,7 @@ class TimeAwareLSTM(nn.Module):
         return state, state, None
 
 
-class Attain(nn.Module):
+class Attain(Stored, nn.Module):
     """ATTAIN: each step starts from all earlier cells, weighted by attention and faded by age."""
 
     def __init__(self, n_inputs: int, size: int) -> None:
@@ -96,7 +97,7 @@ class Attain(nn.Module):
         return state, state, weights[:, -1]
 
 
-class SeriesNetwork(nn.Module):
+class SeriesNetwork(Stored, nn.Module):
     """An encoder and a head, which predict what the linear path leaves, and its quantiles.
 
     `start` holds the quantiles of those leftovers in training, as ``(targets, quantiles)``, in

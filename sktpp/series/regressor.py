@@ -13,13 +13,13 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.limits import allocate, check_size
+from sktpp._utils.parameters import COUNT, FLAG, NONE, PROBABILITY, list_of, one_of
 from sktpp.base import BaseSeriesRegressor
 from sktpp.base.estimator import Table
 from sktpp.history.labels import take_labels
-from sktpp.history.runs import Array
 from sktpp.history.table import read_horizon
-from sktpp.limits import allocate, check_size
-from sktpp.parameters import COUNT, FLAG, NONE, PROBABILITY, list_of, one_of
 from sktpp.series.batches import RowBatches
 from sktpp.series.inputs import Window, WindowReader, spread_sample
 from sktpp.series.linear import LinearPath

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from sktpp._utils.arrays import Array
 from sktpp.history.rows import Rows
-from sktpp.history.runs import Array
 
 _MOST_HELD_OUT = 50_000
 

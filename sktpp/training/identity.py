@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import make_rng
+from sktpp._utils.storage import FORMAT
 from sktpp.base.estimator import Table
 from sktpp.history.rows import FIELDS
-from sktpp.history.runs import Array
-from sktpp.parameters import make_rng
-from sktpp.storage import FORMAT
 from sktpp.training.fingerprint import fingerprint
 from sktpp.training.processes import ProcessGroup
 from sktpp.training.user_callbacks import is_stock, without_name

@@ -16,9 +16,8 @@ from skorch.callbacks import Callback, GradientNormClipping, PrintLog
 from skorch.history import History
 from torch import nn
 
-from sktpp.base.estimator import Table, TableModel
-from sktpp.history.runs import Array
-from sktpp.parameters import (
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import (
     COUNT,
     DEVICE,
     FLAG,
@@ -33,6 +32,7 @@ from sktpp.parameters import (
     make_rng,
     one_of,
 )
+from sktpp.base.estimator import Table, TableModel
 from sktpp.training.batches import Batches, hold_out
 from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
 from sktpp.training.checkpoint import FitCheckpoint

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from sktpp._utils.storage import Stored
+
 _LOCK = threading.RLock()
 
 
@@ -20,7 +22,7 @@ def seeded_initialisation(seed: int) -> Iterator[None]:
         yield
 
 
-class Noisy(nn.Module):
+class Noisy(Stored, nn.Module):
     """A module that draws from `generator`, which the trainer lends it."""
 
     generator: torch.Generator | None = None

@@ -14,7 +14,8 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from sktpp import IsolationForestFilter, PoissonEstimator, SequenceKFold, storage
+from sktpp import IsolationForestFilter, PoissonEstimator, SequenceKFold
+from sktpp._utils import storage
 from sktpp.base import BasePointProcess
 from tests.stored.write import cases
 from tests.stored.write_days import tables

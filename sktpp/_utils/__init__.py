@@ -1,0 +1,2 @@
+"""Plumbing that knows nothing of logs or models."""
+

@@ -1,0 +1,40 @@
+"""Array types that say their dtype, and looking values up with a fallback."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FloatArray = NDArray[np.floating[Any]]
+IntArray = NDArray[np.integer[Any]]
+BoolArray = NDArray[np.bool_]
+StampArray = NDArray[Any]
+"""Times as a `Clock` stores them: int64, or float64 on a fractional numeric clock."""
+Array = NDArray[Any]
+"""For what has the user's own dtype, such as labels, and for functions that take any."""
+
+Selection = IntArray | BoolArray | slice
+"""What picks some entries of an array."""
+
+CACHE_BLOCK = 2**14
+"""So many entries' temporary arrays stay in the processor's cache."""
+
+
+def take_or(values: Array, positions: Array, fill: Any) -> Array:
+    """Return ``values[positions]``, with `fill` where a position is negative."""
+    if not len(values):
+        return np.full((*positions.shape, *values.shape[1:]), fill, values.dtype)
+    values = np.ascontiguousarray(values)  # Or `take` would copy them for each block.
+    taken = np.empty((*positions.shape, *values.shape[1:]), values.dtype)
+    for block in slices(len(positions), CACHE_BLOCK):  # NumPy widens int32 positions in one piece.
+        values.take(positions[block], axis=0, out=taken[block], mode="clip")
+    missing = positions < 0
+    taken[missing] = fill[missing] if np.ndim(fill) else fill
+    return taken
+
+
+def slices(length: int, size: int) -> Iterator[slice]:
+    """Cut ``range(length)`` into pieces of this size, or of 1 if that is less."""
+    size = max(size, 1)
+    return (slice(first, first + size) for first in range(0, length, size))

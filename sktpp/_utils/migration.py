@@ -1,0 +1,121 @@
+"""Opening files of formats 0 and 1. No other module knows their names and shapes.
+
+Those files name each class by its module. Such a class is either still importable from there, or
+its module is gone and is listed here. Format 0 has no stamp, and the same content as format 1.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from numbers import Integral
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from sktpp._utils.stored_names import find_class
+
+State = dict[str, Any]
+
+_GONE_MODULES = {
+    "sktpp.base.classes": ["Vocabulary"],
+    "sktpp.base.covariates": ["CovariateEncoder", "_Category", "_Number"],
+    "sktpp.base.endings": ["Endings"],
+    "sktpp.base.faces": ["NextEventClassifier", "WaitingTimeRegressor"],
+    "sktpp.base.unwrapping": ["Unwrapped"],
+}
+
+
+class _GoneModules(MetaPathFinder, Loader):
+    """Answers pickle's import of a module that is gone, with today's classes."""
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return ModuleSpec(fullname, self) if fullname in _GONE_MODULES else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        for name in _GONE_MODULES[module.__name__]:
+            setattr(module, name, find_class(name))
+
+
+sys.meta_path.append(_GoneModules())
+
+
+def upgrade(cls: type, state: Any) -> State:
+    """Return today's state for an instance of `cls`."""
+    if isinstance(state, tuple):  # The class had slots.
+        state = state[1]
+    state = dict(state)
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("sktpp."):
+            state = {**_ADDED.get(base.__name__, {}), **state}
+            if base.__name__ in _STEPS:
+                _STEPS[base.__name__](state)
+    return state
+
+
+def _upgrade_store(state: State) -> None:
+    state["watch_ends"] = np.where(state["finished"], state["clock"].never, state["ends"])
+
+
+def _upgrade_rows(state: State) -> None:
+    """Tell which rows know their whole tick, and give live rows their own code."""
+    store = state["store"]
+    is_live = state["outcome"] == -2
+    state["outcome"] = np.where(is_live, -3, state["outcome"])
+    rows = find_class("Rows")(**state, knows_tick=None)
+    is_silent = rows.cutoff > rows.origin if len(store.ids) else False
+    is_placed = np.isin(rows.cutoff, store.cutoffs) | is_live
+    state["knows_tick"] = (is_silent & is_placed) | (store.schema.target == "count")
+
+
+def _upgrade_process(state: State) -> None:
+    """Say how the process reads a clock. Only models of the gaps had a resolution."""
+    if "mean_gap_" not in state:
+        return
+    room_share = 0.5 if "resolution_" in state else None
+    step = state.setdefault("resolution_", 0.0)
+    resolution = find_class("Resolution")(step)
+    state["_tick_rule_"] = find_class("TickRule")(resolution, state["mean_gap_"], room_share, step)
+
+
+def _upgrade_filter(state: State) -> None:
+    if "trackers_" not in state:
+        return
+    state["_placeholders_"] = [find_class("Placeholders")() for _ in state["trackers_"]]
+    if "_medians_" in state:
+        state["_centres_"] = state.pop("_medians_")
+    if state["forests_"]:
+        state["_seed_"] = int(state["forests_"][0].random_state)
+    else:
+        seed = state["random_state"] if isinstance(state["random_state"], Integral) else 0
+        state["_seed_"] = int(np.random.default_rng(int(seed)).integers(2**31))
+
+
+def _upgrade_featurizer(state: State) -> None:
+    if "_names_" in state:
+        state.update(_event_column_=None, _knows_silence_=True)
+
+
+def _upgrade_grid(state: State) -> None:
+    if "step_" in state:
+        state["_zone_"] = None  # It then takes each table's own.
+
+
+_ADDED: dict[str, State] = {
+    "BaseNeuralProcess": {"checkpoint": None},
+    "BaseNeuralRegressor": {"checkpoint": None},
+    "MixtureHead": {"stride": 1.0},
+    "Network": {"pace": 1.0},
+    "Tracker": {"tail_size": 0.0, "is_restless": False},
+}
+"""Attributes that came later, with the values at which a class acts as it did."""
+
+_STEPS: dict[str, Callable[[State], None]] = {
+    "BasePointProcess": lambda state: None,
+    "GridResampler": _upgrade_grid,
+    "HistoryFeaturizer": _upgrade_featurizer,
+    "IsolationForestFilter": _upgrade_filter,
+    "Rows": _upgrade_rows,
+    "Store": _upgrade_store,
+}

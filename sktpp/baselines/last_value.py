@@ -1,0 +1,32 @@
+"""The naive forecast of a series."""
+
+import numpy as np
+
+from sktpp._utils.arrays import Array, FloatArray, take_or
+from sktpp.base import BaseSeriesRegressor
+from sktpp.base.estimator import Table
+
+
+class LastValueRegressor(BaseSeriesRegressor):
+    """Predicts that each column keeps its last known value.
+
+    Attributes
+    ----------
+    means_ : ndarray of shape (n_targets,)
+        Training means, which stand in where a history has no value.
+    """
+
+    def _fit(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
+        if np.any(self.sources_ < 0):
+            raise ValueError(
+                f"Column {np.argmin(self.sources_)} of y matches none of the table's values "
+                f"{list(self.value_names_)}, so it has no last value. Pass y as make_xy returns "
+                "it, and transform values in the log."
+            )
+        known = ~np.isnan(targets)
+        self.means_ = weights @ np.nan_to_num(targets) / (weights @ known)
+
+    def _predict(self, table: Table, horizon: FloatArray) -> FloatArray:
+        values = table.rows.store.filled_values(self.sources_)
+        last = take_or(values, table.rows.latest, np.nan)
+        return np.where(np.isnan(last), self.means_, last)

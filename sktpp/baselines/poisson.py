@@ -1,0 +1,69 @@
+"""The Poisson process."""
+
+import numpy as np
+
+from sktpp._utils.arrays import Array
+from sktpp.base import Hazard
+from sktpp.base.estimator import Table
+from sktpp.baselines.steps import StepHazard, StepProcess
+from sktpp.history.rows import Rows
+from sktpp.process.ticks import Ticks, poisson_room
+
+
+class PoissonEstimator(StepProcess):
+    """Events of each type at a constant rate, whatever came before.
+
+    Attributes
+    ----------
+    rates_ : ndarray of shape (n_classes,)
+        Events of each class per unit of time watched.
+    """
+
+    _reads_stamps = True  # The room makes that exact.
+
+    def _fit(self, table: Table, classes: Array, weights: Array) -> None:
+        counts, rate = self.vocabulary_.counts, 1 / self.mean_gap_
+        if table.ticks.is_coarse:
+            rate = _rate_in_ticks(table.rows, weights, table.ticks.step, rate)
+        self.rates_ = counts / counts.sum() * rate
+
+    def _room(self, hazard: Hazard, n_tied: Array, ticks: Ticks) -> Array:
+        counts = np.arange(n_tied.max(initial=0) + 1)
+        return poisson_room(self.rates_.sum(), counts, ticks.width)[n_tied]
+
+    def _start(self, table: Table) -> StepHazard:
+        states = np.zeros(len(table.rows), np.intp)
+        return StepHazard(self.rates_[None, None], np.array([0, np.inf]), states)
+
+    def _expected_counts(self, table: Table, horizon: Array) -> Array:
+        rows, rate, step = table.rows, self.rates_.sum(), table.ticks.step
+        if not step:
+            return np.outer(horizon, self.rates_)
+        # A row made by a record has what its tick's earlier events leave of a whole step.
+        rest = step - _place_in_tick(rate, rows.n_tied, step) * ~rows.is_start
+        return np.outer(np.maximum(horizon + rest * ~rows.knows_tick, 0), self.rates_)
+
+
+def _place_in_tick(rate: float, ranks: Array, step: float) -> Array:
+    """Return how far into its tick a Poisson process's event of each rank lies on average."""
+    counts = np.arange(ranks.max(initial=0) + 1)
+    further = -np.expm1(-rate * poisson_room(np.asarray(rate), counts, step))
+    return (counts * further / rate)[ranks]
+
+
+def _rate_in_ticks(rows: Rows, weights: Array, step: float, rate: float) -> float:
+    """Maximise a Poisson likelihood over ticks from `rate`, by expectation-maximisation."""
+    has_event, n_tied = rows.outcome >= 0, rows.n_tied
+    whole = rows.waits + step * ~has_event
+    watched = weights @ (whole - step * rows.knows_tick)
+    # A row's time is longer by its event's place in the tick, and shorter by its own.
+    ranks = np.where(rows.gaps < step / 2, n_tied + 1, 1)
+    size, is_at_record = n_tied.max() + 2, ~rows.knows_tick & ~rows.is_start
+    balance = np.bincount(ranks, weights * has_event, size)
+    balance -= np.bincount(n_tied, weights * is_at_record, size)
+    for _ in range(200):
+        places = _place_in_tick(rate, np.arange(size), step)
+        rate, previous = weights @ has_event / (watched + balance @ places), rate
+        if abs(rate - previous) < 1e-12 * rate:
+            break
+    return float(rate)

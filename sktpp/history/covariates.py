@@ -1,0 +1,129 @@
+"""Turning a table's covariates into a numeric matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype
+
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.limits import MAX_CATEGORIES, check_size
+from sktpp._utils.messages import preview
+from sktpp._utils.storage import Stored
+from sktpp.history.labels import as_text, is_missing, match_labels
+from sktpp.history.reading.codes import check_spellings, single_labels
+from sktpp.history.reading.columns import NUMERIC, read_values
+from sktpp.history.table import COLUMN_TRANSFORMER, covariate_names
+
+
+@dataclass(frozen=True)
+class _Number(Stored):
+    """A standardised number, and whether it is missing if it ever was in training."""
+
+    name: Hashable
+    mean: float
+    scale: float
+    flags_missing: bool
+
+    def names(self) -> list[str]:
+        return [str(self.name), f"{self.name} is missing"][: 1 + self.flags_missing]
+
+    def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
+        given = read_values(X, [self.name])[:, 0]
+        values = np.where(np.isnan(given), self.mean, given)
+        values = (values - self.mean) / self.scale if standardise else values
+        return [values, np.isnan(given)][: 1 + self.flags_missing]
+
+
+@dataclass(frozen=True)
+class _Category(Stored):
+    """One indicator per level seen in training. An unseen level sets none."""
+
+    name: Hashable
+    levels: tuple[Hashable, ...]
+    flags_missing: bool
+
+    def names(self) -> list[str]:
+        missing = [f"{self.name} is missing"] if self.flags_missing else []
+        return [f"{self.name}={level}" for level in self.levels] + missing
+
+    def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
+        with single_labels(X[self.name]):
+            codes, found = pd.factorize(X[self.name])
+        found = pd.Index(np.asarray(found, object))
+        is_blank = take_or(is_missing(found), codes, True)
+        codes = take_or(match_labels(found, pd.Index(self.levels), self.name), codes, -1)
+        missing = [is_blank & (codes < 0)] if self.flags_missing else []
+        return [codes == level for level in range(len(self.levels))] + missing
+
+
+def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
+    kind, has_missing = infer_dtype(column, skipna=True), bool(column.hasnans)
+    if kind in NUMERIC or column.isna().all():
+        known = read_values(column.dropna().to_frame(name), [name])
+        is_constant = not known.size or np.ptp(known) == 0
+        mean = float(known.mean()) if known.size else 0.0
+        return _Number(name, mean, np.inf if is_constant else float(known.std()), has_missing)
+    if kind.startswith(("date", "time", "period")):
+        raise ValueError(
+            f"The covariate {name!r} holds times, such as {preview(column.dropna(), 1)}. Turn it "
+            "into a number, such as its distance from X['cutoff'] in days, or drop it."
+        )
+    with single_labels(column):
+        levels = pd.factorize(column.drop_duplicates().astype(object), sort=True)[1]
+    blank = is_missing(levels)
+    levels, text = levels[~blank], as_text(levels[~blank])
+    is_declared, has_comma = isinstance(column.dtype, pd.CategoricalDtype), text.str.contains(",")
+    if not is_declared and has_comma.any() and text.str.fullmatch(r"[-+]?[\d.,]+").all():
+        raise ValueError(
+            f"The covariate {name!r} holds numbers with commas, such as "
+            f"{preview(levels[np.asarray(has_comma, bool)], 3)}. Read them with read_csv's "
+            "decimal=',' or thousands=',', or keep them as labels with .astype('category')."
+        )
+    if len(levels) > MAX_CATEGORIES:
+        raise ValueError(
+            f"The covariate {name!r} has {len(levels):,} categories, such as {preview(levels, 3)}, "
+            f"but the limit is {MAX_CATEGORIES}. Drop it if it is an id, or encode it in a "
+            "ColumnTransformer, for example with OneHotEncoder(max_categories=...)."
+        )
+    if not is_declared:
+        check_spellings(column, levels, "categories")
+    return _Category(name, tuple(levels), has_missing or bool(blank.any()))
+
+
+class CovariateEncoder(Stored):
+    """Numbers are standardised and categories one-hot encoded, as learned from `columns`."""
+
+    def __init__(self, columns: Mapping[Hashable, pd.Series]) -> None:
+        self.codecs = [_learn(name, column) for name, column in columns.items()]
+
+    @property
+    def names(self) -> list[str]:
+        """Names of the encoded columns."""
+        return [name for codec in self.codecs for name in codec.names()]
+
+    @property
+    def scales(self) -> Array:
+        """What each encoded column was divided by."""
+        return np.array(
+            [
+                codec.scale if isinstance(codec, _Number) and part == 0 else 1.0
+                for codec in self.codecs
+                for part in range(len(codec.names()))
+            ]
+        )
+
+    def transform(self, X: pd.DataFrame, standardise: bool = True) -> Array:
+        """Encode the covariates of `X`, which must be those of training, in any order."""
+        expected, found = [codec.name for codec in self.codecs], covariate_names(X)
+        if set(expected) != set(found):
+            raise ValueError(
+                f"X has the covariates {found}, but the model was fitted with {expected}. "
+                f"Build both tables with the same static columns. {COLUMN_TRANSFORMER}"
+            )
+        check_size("The covariates", (len(X), len(self.names)), "Use fewer categories or rows.")
+        columns = [column for codec in self.codecs for column in codec.encode(X, standardise)]
+        return np.stack(columns, axis=1, dtype=np.float64) if columns else np.zeros((len(X), 0))

@@ -1,0 +1,33 @@
+"""Logs that `sample` drew, in which one sequence's id stands on several paths."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import pandas as pd
+
+from sktpp._utils.arrays import Array
+from sktpp._utils.messages import preview
+from sktpp.history.store import Schema
+
+CONTINUATION = "continuation"
+"""The column in which `sample` numbers its paths."""
+
+
+def check_continuations(
+    records: pd.DataFrame, schema: Schema, static: tuple[Hashable, ...], codes: Array, ids: pd.Index
+) -> None:
+    """Refuse to read several paths as one sequence."""
+    name, used = CONTINUATION, (schema.time, schema.event, *schema.values, *static)
+    while name in used or name == schema.sequence:  # `sample` gives way to the user's names.
+        name += "_"
+    if name not in records.columns or records[name].dtype.kind not in "iuf":
+        return
+    pairs = pd.DataFrame({"code": codes, "path": records[name].array}).dropna().drop_duplicates()
+    merged = pairs["code"][pairs["code"].duplicated()].unique()
+    if len(merged) and pairs["path"].is_unique:
+        raise ValueError(
+            f"Column {name!r} numbers several simulated paths of the sequences "
+            f"{preview(ids[merged])}, which would be merged into one. Pass sequence={name!r}, or "
+            "drop the column if it does not come from sample."
+        )

@@ -1,0 +1,2 @@
+"""What all point processes share: hazards, clocks that tick, marks and simulation."""
+

@@ -1,0 +1,67 @@
+"""The chance that an event finishes its sequence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.storage import Stored
+from sktpp.history.rows import Rows
+from sktpp.process.vocabulary import Vocabulary
+
+_PLACES = np.unique(np.geomspace(1, 1e9, 220).astype(np.int64))
+"""Edges of the bins of an event's place: one bin each at first, then a tenth wider each."""
+
+
+@dataclass(frozen=True)
+class Endings(Stored):
+    """The chance by type, refined by the event's place and then by the type before it.
+
+    Attributes
+    ----------
+    by_type : ndarray of shape (n_types + 1,)
+        1 for terminal types and 0 for others, unless the table had ``terminal=True``.
+    refinements : list of Series
+        Chances by ever finer keys, each shrunk towards the one before.
+    """
+
+    by_type: Array
+    refinements: list[pd.Series]
+
+    @classmethod
+    def learn(cls, rows: Rows, weights: Array, vocabulary: Vocabulary) -> Endings | None:
+        """Learn from the training rows; None if the table has no finishes."""
+        store, size = rows.store, len(vocabulary.types) + 1
+        if store.schema.terminal is not True:
+            is_terminal = np.append(vocabulary.types.isin(store.schema.terminal), 0.0)
+            return cls(is_terminal, []) if store.schema.terminal else None
+        rows, weights = rows[rows.outcome >= 0], weights[rows.outcome >= 0]
+        types = vocabulary.type_codes(store)[store.types[rows.outcome]]
+        is_last = rows.outcome + 1 == store.offsets[rows.sequence + 1]
+        hits = weights * (is_last & store.finished[rows.sequence])
+        overall = hits.sum() / weights.sum()
+        totals = np.bincount(types, weights, size)
+        by_type = (np.bincount(types, hits, size) + overall) / (totals + 1)
+        chances, refinements = by_type[types], []
+        for keys in _keys(types, vocabulary.last_types(rows), rows.stop - rows.first, size):
+            groups = pd.DataFrame({"hits": hits, "all": weights, "prior": chances}).groupby(keys)
+            sums = groups.sum()
+            refinements.append((sums["hits"] + 2 * groups["prior"].first()) / (sums["all"] + 2))
+            chances = refinements[-1].loc[keys].to_numpy()
+        return cls(by_type, refinements)
+
+    def chance(self, types: Array, previous: Array, places: Array) -> Array:
+        """Return the chance for events of these types, after `places` earlier records."""
+        chances = self.by_type[types]
+        all_keys = _keys(types, previous, places, len(self.by_type))
+        for keys, table in zip(all_keys, self.refinements, strict=False):
+            chances = take_or(table.to_numpy(), table.index.get_indexer(keys), chances)
+        return chances
+
+
+def _keys(types: Array, previous: Array, places: Array, size: int) -> tuple[Array, Array]:
+    placed = np.searchsorted(_PLACES, places, side="right") * size + types
+    return placed, placed * size + previous

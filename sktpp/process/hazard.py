@@ -1,0 +1,134 @@
+"""A model's answer for some rows: each class's rate over the wait for the next event."""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from sktpp.process import quadrature
+from sktpp.process.ticks import Spans
+
+Tensor = Any
+"""An array of the hazard's own library: NumPy, or torch inside a neural model."""
+
+
+class Hazard(ABC):
+    """Rates of the next event's classes, by the time since each row's last record.
+
+    A model supplies `rates` and `integrals`. Everything else follows from them, and is
+    overridden only where a model has a faster or closed form. Times have the shape
+    ``(n_rows, n_times)`` unless stated.
+    """
+
+    xp: Any = np
+    per_row: ClassVar[tuple[str, ...]]
+    """The attributes whose first axis runs over rows."""
+    is_closed_form: ClassVar[bool] = False
+    """Whether a torch hazard has closed forms for `moments`, `still_to_come` and `draw`."""
+    min_rate = 0.0
+    """The least rate at which an event is scored."""
+
+    @abstractmethod
+    def rates(self, times: Tensor) -> Tensor:
+        """Return each class's rate, of shape ``(n_rows, n_times, n_classes)``."""
+
+    def integrals(self, start: Tensor, width: Tensor) -> Tensor:
+        """Return the exact integral of `rates` from `start` to ``start + width``.
+
+        Only a hazard that overrides both `integral` and `log_likelihood` can do without.
+        """
+        raise NotImplementedError
+
+    def __getitem__(self, rows: Any) -> Self:
+        part = copy.copy(self)
+        for name in self.per_row:
+            setattr(part, name, getattr(self, name)[rows])
+        return part
+
+    def total(self, times: Tensor) -> Tensor:
+        """Return the rate of any event."""
+        return self.rates(times).sum(-1)
+
+    def integral(self, start: Tensor, width: Tensor) -> Tensor:
+        """Return the integral of `total`."""
+        return self.integrals(start, width).sum(-1)
+
+    def pooled(self) -> Hazard:
+        """Return a hazard of the same `total`, with fewer classes if that is faster."""
+        return self
+
+    def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """Return `total`, and a function that sums each class's rates over times with weights."""
+        rates = self.rates(times)
+        return rates.sum(-1), lambda weights: (weights[:, None, :] @ rates)[:, 0]
+
+    def smooth_for(self, times: Tensor) -> Tensor:
+        """Return how far past `times`, one per row, quadrature can step and miss no spike."""
+        return self.xp.full_like(times, np.inf)
+
+    def moments(self, elapsed: Tensor, scale: float, n_classes: int) -> tuple[Tensor, Tensor]:
+        """Return the mean wait after `elapsed` and the classes' chances, given an event.
+
+        `scale` is a typical gap. With ``n_classes=0`` the chances are not wanted.
+        """
+        return quadrature.moments(self, elapsed, scale, n_classes)
+
+    def still_to_come(self, begin: Tensor, waits: Tensor, scale: float) -> Tensor:
+        """Return the chance of silence for `waits` after `begin`, given that an event comes."""
+        return quadrature.still_to_come(self, begin, waits, scale)
+
+    def mean_in_ticks(self, begin: Tensor, rest: Tensor, step: float, scale: float) -> Tensor:
+        """Return the mean wait after `begin` that a clock shows, given an event.
+
+        The clock shows 0 for the time `rest`, and then goes on in steps.
+        """
+        return quadrature.mean_in_ticks(self, begin, rest, step, scale)
+
+    def draw(
+        self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Draw the next event of the rows `owners`, which may repeat, from a uniform number each.
+
+        Returns whether it falls in the row's window and, for those that do, its time and the
+        classes' relative chances.
+        """
+        targets = -np.log1p(-uniforms)
+        happens = targets < self.integral(start[:, None], width[:, None])[owners, 0]
+        part, start = self[owners[happens]], start[owners[happens]]
+        times = start + quadrature.invert(part, start, targets[happens], scale)
+        return happens, times, part.rates(times[:, None])[:, 0]
+
+    def log_likelihood(self, spans: Spans) -> Tensor:
+        r"""Return each row's log-likelihood.
+
+        With :math:`\Lambda` the integral over the silence, that is
+        :math:`\log \lambda_k(t) - \Lambda` on a continuous clock. On one that ticks it is
+        :math:`\log P(\text{class } k \text{ in the tick}) - \log(\text{resolution}) - \Lambda`.
+        """
+        xp = self.xp
+        if spans.resolution == 0:
+            silence = self.integral(spans.begin[:, None], spans.silence[:, None])[:, 0]
+            chances = self.rates(spans.low[:, None])[:, 0]
+        else:
+            # Within a piece of the tick, the classes share the chance as they share the integral.
+            step = spans.width / spans.n_pieces
+            starts = [spans.begin] + [spans.low + piece * step for piece in range(spans.n_pieces)]
+            widths = [spans.silence] + [step] * spans.n_pieces
+            parts = self.integrals(xp.stack(starts, 1), xp.stack(widths, 1))
+            totals = parts.sum(-1)
+            silence, totals = totals[:, 0], totals[:, 1:] + xp.finfo(totals.dtype).tiny ** 0.45
+            reached = xp.exp(totals - totals.cumsum(1))
+            weights = reached * (-xp.expm1(-totals) / totals) / spans.resolution
+            chances = (weights[:, :, None] * parts[:, 1:]).sum(1)
+        return xp.where(spans.has_event, self._log_chance(chances, spans), 0.0) - silence
+
+    def _log_chance(self, chances: Tensor, spans: Spans) -> Tensor:
+        """Return the log of each row's chance for its class, or for any if that is unseen."""
+        xp, classes = self.xp, spans.classes
+        own = chances[xp.arange(len(classes), device=classes.device), classes.clip(0)]
+        chance = xp.where(classes >= 0, own, chances.sum(-1)) + xp.finfo(own.dtype).tiny ** 0.5
+        return xp.log(chance.clip(self.min_rate))
