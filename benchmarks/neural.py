@@ -57,14 +57,16 @@ BASELINES = ["Poisson", "Markov renewal", "Hawkes", "Hawkes, Gaussian"]
 
 def fine_log_likelihood(model, X):
     """Score from the intensity alone: the density, with 480 quadrature points in every gap."""
-    table = model._read_table(X)
-    gaps = table.rows.store.clock.between(table.rows.cutoff, table.rows.until)
+    process = model.process_
+    table = process.read(X)
+    gaps = table.rows.waits
     classes = model.vocabulary_.encode(table.rows, None)
     roots, weights = np.polynomial.legendre.leggauss(8)
     edges = np.concatenate([[0], np.geomspace(1e-6, 0.05, 40)[:-1], np.linspace(0.05, 1, 21)])
     nodes = (edges[:-1, None] + np.diff(edges)[:, None] * (roots + 1) / 2).ravel()
     weights, total = (np.diff(edges)[:, None] * weights / 2).ravel(), 0.0
-    for rows, hazard, _ in model._chunks(table, len(nodes)):
+    for rows, own in process.hazards(table, len(nodes)):
+        hazard = own.hazard
         rates = hazard.rates(gaps[rows, None])[np.arange(len(rows)), 0, classes[rows]]
         total += np.sum(
             np.log(rates) - hazard.total(gaps[rows, None] * nodes) @ weights * gaps[rows]
@@ -245,7 +247,7 @@ def live(_):
     columns, recent = {"time": "time", "event": "event"}, log[:100]
     for cls in (GapMixtureEstimator, THPEstimator, VNTPPEstimator):
         model = cls(max_epochs=3, random_state=0, device="cpu").fit(*make_xy(log, **columns))
-        table = model._read_table(make_x(recent, **columns))
+        table = model.process_.read(make_x(recent, **columns))
         tape, _, _ = model._tokenize(table, torch.device("cpu"))
         with torch.no_grad():
             bare = timed(partial(model.module_.encode, tape.at(np.arange(101)[None])))[0]

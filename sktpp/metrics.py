@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -28,12 +29,12 @@ from sktpp._utils.parameters import COUNT, PROBABILITY, Seed, one_of
 from sktpp._utils.storage import Stored
 from sktpp.base import BasePointProcess
 from sktpp.base.classifier import share_correct
-from sktpp.base.series import read_targets
-from sktpp.history.checks import read_answered, read_weights
+from sktpp.history.checks import read_answered, read_targets, read_weights
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target, scored_durations
-from sktpp.meta.unwrapping import unwrap
+from sktpp.meta import unwrap
 from sktpp.process.labels import next_classes
+from sktpp.process.scoring import rescaled_gaps, score_per_event
 
 
 def _process(model: Any, X: pd.DataFrame) -> tuple[BasePointProcess, pd.DataFrame]:
@@ -63,12 +64,10 @@ def log_likelihood(
     """
     one_of("both", "time", "type").check("part", part)
     process, X = _process(model, X)
-    if part == "time":
-        return process._score(X, None, sample_weight, resolution, is_typed=False)
-    both = process._score(X, y, sample_weight, resolution, is_typed=True)
-    if part == "both":
-        return both
-    return both - process._score(X, None, sample_weight, resolution, is_typed=False)
+    score = partial(score_per_event, process.process_, X, y, sample_weight, resolution)
+    if part == "type":
+        return score() - score(with_types=False)
+    return score(with_types=part == "both")
 
 
 def _next_types(
@@ -134,7 +133,7 @@ def _times(
         predicted = np.reshape(process.predict_remaining(X, levels), (len(X), -1))
     else:
         wanted: list[Any] = levels or [None]
-        predicted = np.column_stack([process._predict_wait(X, each) for each in wanted])
+        predicted = np.column_stack([process.process_.predict_wait(X, each) for each in wanted])
     return lengths[is_seen], weights[is_seen], predicted
 
 
@@ -286,7 +285,7 @@ def residuals(model: Any, X: pd.DataFrame, y: Any = None, *, random_state: Seed 
     clock that ticks, each event gets a random place in its tick.
     """
     process, X = _process(model, X)
-    return process._rescaled_gaps(X, random_state)[0]
+    return rescaled_gaps(process.process_, X, random_state)[0]
 
 
 def residual_test(model: Any, X: pd.DataFrame, y: Any = None) -> Any:
@@ -300,7 +299,7 @@ def residual_distance(
     """Return that test's statistic. Each residual has the weight of its event's row."""
     weights = read_weights(sample_weight, X)
     process, X = _process(model, X[weights > 0])
-    found, rows = process._rescaled_gaps(X, 0)
+    found, rows = rescaled_gaps(process.process_, X, 0)
     order = np.argsort(found)
     weights = weights[weights > 0][rows[order]]
     expected, reached = (

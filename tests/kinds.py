@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from sktpp import make_x
-from tests.support import ORIGIN, is_for_events, log_for, table_for
+from tests.support import ORIGIN, is_for_events, is_predictor, log_for, table_for
 
 DAY = pd.Timedelta(days=1)
 
@@ -50,7 +50,7 @@ class Kind:
     def columns(self, estimator):
         """Return the arguments that `make_xy` and `make_x` share."""
         columns, inner = {}, getattr(estimator, "estimator", estimator)
-        if self.has_covariates and getattr(inner, "_uses_covariates", True):
+        if self.has_covariates and (inner._uses_covariates or not is_predictor(inner)):
             columns["static"] = "plan"
         if is_for_events(estimator):
             columns["values"] = "size" if self.has_marks else None

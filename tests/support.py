@@ -13,8 +13,10 @@ from sktpp import make_xy, unwrap
 from sktpp.base import BasePointProcess, BaseSeriesRegressor
 from sktpp.datasets import make_hawkes
 from sktpp.meta.wrappers import ProcessWrapper
-from sktpp.training.model import NeuralModel
+from sktpp.neural import BaseNeuralProcess
+from sktpp.series.regressor import BaseNeuralRegressor
 
+NEURAL = BaseNeuralProcess | BaseNeuralRegressor
 ORIGIN = pd.Timestamp("2024-03-01")
 QUICK = {"max_epochs": 2, "hidden_size": 8, "n_estimators": 10, "random_state": 0, "window": 6}
 VARIANTS = {
@@ -30,7 +32,7 @@ def quick(cls, **params):
     defaults = {name: value for name, value in QUICK.items() if name in accepted}
     if "estimator" in accepted:
         defaults["estimator"] = sktpp.MarkovRenewalEstimator()
-    if issubclass(cls, NeuralModel):
+    if issubclass(cls, NEURAL):
         defaults["device"] = "cpu"
     return cls(**{**defaults, **params})
 
@@ -115,7 +117,7 @@ def fitted(estimator, X, y=None, **params):
 
 def trained(estimator, X, y=None):
     """Fit for long enough that the history matters."""
-    if isinstance(estimator, NeuralModel):
+    if isinstance(estimator, NEURAL):
         estimator.set_params(max_epochs=10, learning_rate=0.02, validation_fraction=0)
     return estimator.fit(X, y)
 

@@ -14,17 +14,15 @@ from sktpp import (
     metrics,
 )
 from sktpp.base import BasePointProcess
-from sktpp.base.gaps import GapProcess
 from sktpp.datasets import make_hawkes
-from sktpp.training.model import NeuralModel
-from tests.support import each
+from tests.support import NEURAL, each
 
 COLUMNS = {"sequence": "sequence", "time": "time"}
 END = 40
 
 
 def fit(estimator, log, **options):
-    if isinstance(estimator, NeuralModel):
+    if isinstance(estimator, NEURAL):
         estimator.set_params(max_epochs=12, learning_rate=0.01)
     return estimator.fit(*make_xy(log, **COLUMNS, end=END, **options))
 
@@ -55,7 +53,7 @@ def test_a_poisson_process(estimator, rate, is_rounded):
     assert model.predict_time(live).mean() - END == pytest.approx(mean_wait, rel=0.08)
 
 
-@each(GapProcess, is_expressive)
+@each(BasePointProcess, lambda estimator: estimator._learns_gaps and is_expressive(estimator))
 def test_a_daily_chance_without_ties(estimator):
     days = np.random.default_rng(0).geometric(0.3, (400, 40)).cumsum(axis=1).ravel()
     log = pd.DataFrame({"sequence": np.repeat(range(400), 40), "time": days})
@@ -110,7 +108,7 @@ def test_a_hawkes_process(estimator, is_rounded):
         assert counts[half].mean() == pytest.approx(y[0][half].mean(), rel=0.12)
 
 
-@each(BasePointProcess, lambda estimator: not isinstance(estimator, NeuralModel))
+@each(BasePointProcess, lambda estimator: not isinstance(estimator, NEURAL))
 @pytest.mark.parametrize("rate", [0.3, 3])
 def test_the_residual_test_holds_its_level_on_rounded_times(estimator, rate):
     pvalues = []

@@ -15,8 +15,7 @@ from sktpp import (
 )
 from sktpp.base import BasePointProcess
 from sktpp.datasets import make_hawkes
-from sktpp.training.model import NeuralModel
-from tests.support import each
+from tests.support import NEURAL, each
 
 hawkes = HawkesExpEstimator.from_parameters
 H = hawkes(0.5, 0.4, 2)
@@ -75,7 +74,7 @@ def test_a_process_that_can_die_out_is_conditional_on_an_event():
 def test_predictions_are_in_the_users_unit(estimator):
     log = make_hawkes(1 / 3000, 0, 1, 3000 * 30, 100, random_state=0)
     X, y = make_xy(log, sequence="sequence", time="time", start=0, end=3000 * 30, target="gap")
-    if isinstance(estimator, NeuralModel):
+    if isinstance(estimator, NEURAL):
         estimator.set_params(max_epochs=8)
     mean, median = (
         WaitingTimeRegressor(estimator, quantile=q).fit(X, y).predict(X) for q in (None, 0.5)

@@ -15,8 +15,7 @@ from numpy.testing import assert_array_equal
 from skorch.callbacks import Callback, Freezer, Initializer, LRScheduler
 
 from sktpp import GapMixtureEstimator, VNTPPEstimator
-from sktpp.training.model import NeuralModel
-from tests.support import answers, each, event_log, fitted, quick, table_for
+from tests.support import NEURAL, answers, each, event_log, fitted, quick, table_for
 
 
 class Crash(Callback):
@@ -43,7 +42,7 @@ def first_epoch():
     return int(os.environ["FIRST_EPOCH"])
 
 
-@each(NeuralModel)
+@each(NEURAL)
 def test_a_resumed_fit_is_the_unbroken_fit(estimator, tmp_path, monkeypatch):
     X, y = table_for(estimator)
     schedule = LRScheduler("StepLR", step_size=3, gamma=0.7)

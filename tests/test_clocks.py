@@ -15,7 +15,6 @@ from sktpp import (
     make_xy,
 )
 from sktpp.base import BasePointProcess
-from sktpp.base.gaps import GapProcess
 from tests.support import ORIGIN, each, quick
 
 COLUMNS = {"sequence": "id", "time": "t"}
@@ -104,7 +103,7 @@ def three_a_day(floor):
 def test_a_table_on_another_clock_is_right_or_refused(estimator, trained, later):
     model = estimator.fit(*make_xy(three_a_day(trained), **COLUMNS, end="last"))
     live = make_x(three_a_day(later), **COLUMNS, as_of=ORIGIN + 20 * DAY)
-    if isinstance(model, GapProcess):
+    if model._learns_gaps:
         with pytest.raises(ValueError, match=f"resolution='1{trained}'.*resolution='1{later}'"):
             model.forecast(live, 1)
         told = make_x(three_a_day(later), **COLUMNS, resolution=f"1{trained}")

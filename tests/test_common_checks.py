@@ -11,8 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp import LastValueRegressor, WaitingTimeRegressor, make_xy
-from sktpp.training.model import NeuralModel
-from tests.support import each, is_for_events
+from tests.support import NEURAL, each, is_for_events
 
 
 def expected_failures(estimator):
@@ -21,7 +20,7 @@ def expected_failures(estimator):
         failures["check_sample_weight_equivalence_on_dense_data"] = (
             "Time scales, bins, batches and held-out rows are chosen by row, whatever the weights."
         )
-    if isinstance(estimator, NeuralModel):
+    if isinstance(estimator, NEURAL):
         reason = "float32 kernels round by the batch's shape; test_promises.py checks to 2e-5."
         checks = ["check_methods_subset_invariance", "check_methods_sample_order_invariance"]
         failures.update(dict.fromkeys(checks, reason))

@@ -22,8 +22,7 @@ from sktpp import (
 from sktpp.base import BasePointProcess
 from sktpp.datasets import make_hawkes, make_tickets
 from sktpp.process.endings import Endings
-from sktpp.training.model import NeuralModel
-from tests.support import ORIGIN, each, event_log, quick, table_for, trained
+from tests.support import NEURAL, ORIGIN, each, event_log, quick, table_for, trained
 
 COLUMNS = {"sequence": "case", "time": "when", "event": "what"}
 PATHS = {**COLUMNS, "sequence": "continuation"}
@@ -110,7 +109,7 @@ def test_the_carried_state_is_that_of_reading_the_history_again(estimator):
     model, waits = trained(estimator, X, y), np.array([[0.01, 0.5]])
     rows = np.flatnonzero(y.notna() & y.shift(-1).notna() & (X["sequence"] > 0))[1::3]
     rows = rows[X["history"].array.rows.latest[rows] >= 0]
-    state = model._start(model._read_table(X.iloc[rows]))
+    state = model._start(model.process_.read(X.iloc[rows]))
     for step in (0, 1):
         now = X.iloc[rows + step]
         marks = last_records(X.iloc[rows + step + 1])[["size"]].to_numpy()
@@ -125,7 +124,7 @@ def test_branching_and_ending_paths_keep_their_own_attention(max_history):
     log, rng = event_log(3), np.random.default_rng(0)
     columns = {"sequence": "case", "time": "when", "event": "what"}
     model = quick(THPEstimator, max_history=max_history, learning_rate=0.05)
-    state = model.fit(*table_for(model, log))._start(model._read_table(make_x(log, **columns)))
+    state = model.fit(*table_for(model, log))._start(model.process_.read(make_x(log, **columns)))
     paths = [records[["when", "what"]].to_numpy().tolist() for _, records in log.groupby("case")]
     for step in range(20):
         which = np.flatnonzero(rng.random(len(paths)) < 0.88)
@@ -198,7 +197,7 @@ def test_remaining_time_is_learned_from_censored_cases(estimator, terminal):
     log = tickets() if terminal is not True else tickets().replace({"what": {"closed": "reply"}})
     X, y = make_xy(log, **COLUMNS, terminal=terminal, end=8, target="remaining")
     assert y.mean() < 3
-    if isinstance(estimator, NeuralModel):
+    if isinstance(estimator, NEURAL):
         estimator.set_params(max_epochs=8, learning_rate=0.01)
     model, rows = WaitingTimeRegressor(estimator).fit(X, y), X.drop_duplicates("sequence")[:30]
     assert model.predict(rows).mean() == pytest.approx(5, rel=0.22)

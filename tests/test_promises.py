@@ -24,9 +24,9 @@ from sklearn.model_selection import cross_validate
 
 from sktpp import SequenceKFold, make_xy, unwrap
 from sktpp.base import BasePointProcess
-from sktpp.training.model import NeuralModel
 from tests.kinds import DAY, KINDS, each_kind
 from tests.support import (
+    NEURAL,
     ORIGIN,
     answers,
     each,
@@ -136,7 +136,7 @@ def test_cutoffs_leave_the_likelihood_alone(estimator, kind):
     assert_allclose(*totals, rtol=1e-5)
 
 
-@each(BasePointProcess, lambda estimator: isinstance(estimator, NeuralModel))
+@each(BasePointProcess, lambda estimator: isinstance(estimator, NEURAL))
 def test_each_sequence_is_encoded_once(estimator):
     X, y = table_for(estimator, event_log(1), start=ORIGIN)
     model, sizes = estimator.fit(X, y), []
@@ -216,7 +216,7 @@ def test_the_unit_only_rescales(estimator, kind):
 def test_ties_and_coarse_clocks_gain_nothing(estimator):
     log = event_log()
     X, y = table_for(estimator, log.assign(when=log["when"].dt.floor("D")))
-    if isinstance(estimator, NeuralModel):
+    if isinstance(estimator, NEURAL):
         estimator.set_params(max_epochs=15, learning_rate=0.03, validation_fraction=0)
     model = estimator.fit(X, y)
     assert model.resolution_ == 1

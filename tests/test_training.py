@@ -13,9 +13,8 @@ from skorch.callbacks import Callback, EarlyStopping
 
 from sktpp import GapMixtureEstimator, THPEstimator
 from sktpp.neural import BaseNeuralProcess
-from sktpp.training.model import NeuralModel
 from sktpp.training.noise import Dropout
-from tests.support import answers, each, fitted, quick, table_for
+from tests.support import NEURAL, answers, each, fitted, quick, table_for
 
 
 class Interrupt(Callback):
@@ -33,7 +32,7 @@ class Poison(Callback):
                 weight.data.fill_(np.nan)
 
 
-@each(NeuralModel)
+@each(NEURAL)
 @pytest.mark.parametrize(
     ("callback", "error"), [(Interrupt, KeyboardInterrupt), (Poison, FloatingPointError)]
 )
@@ -72,7 +71,7 @@ def test_a_users_callback_can_stop_early_and_is_not_changed():
     assert vars(stopper) == before
 
 
-@each(NeuralModel)
+@each(NEURAL)
 def test_a_warm_start_goes_on(estimator):
     X, y = table_for(estimator)
     model = estimator.set_params(warm_start=True, validation_fraction=0, dropout=0).fit(X, y)
@@ -119,7 +118,7 @@ def test_a_gpu_that_torch_cannot_start_counts_as_absent(monkeypatch):
         model.fit(X, y)
 
 
-@each(NeuralModel)
+@each(NEURAL)
 def test_a_broken_warm_start_leaves_the_last_network_and_history_alone(estimator):
     X, y = table_for(estimator)
     module = estimator.fit(X, y).module_
@@ -154,7 +153,7 @@ def use_in_every_way(estimator):
     return results
 
 
-@each(NeuralModel)
+@each(NEURAL)
 @pytest.mark.usefixtures("restore_default_dtype")
 def test_the_default_dtype_changes_nothing(estimator):
     expected = use_in_every_way(estimator)
@@ -187,7 +186,7 @@ class SeeDevice(Callback):
 
 
 @pytest.mark.gpu
-@each(NeuralModel)
+@each(NEURAL)
 @pytest.mark.parametrize("mixed_precision", [False, True])
 def test_a_gpu_fit_is_repeatable_and_portable(estimator, mixed_precision):
     X, y = table_for(estimator)

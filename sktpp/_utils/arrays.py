@@ -1,7 +1,7 @@
 """Array types that say their dtype, and looking values up with a fallback."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,38 @@ def take_or(values: Array, positions: Array, fill: Any) -> Array:
     return taken
 
 
+def sum_by(groups: IntArray, values: Any, n_groups: int = 0) -> FloatArray:
+    """Return the sum of the values in each group."""
+    return np.asarray(np.bincount(groups, values, n_groups), np.float64)
+
+
 def slices(length: int, size: int) -> Iterator[slice]:
     """Cut ``range(length)`` into pieces of this size, or of 1 if that is less."""
     size = max(size, 1)
     return (slice(first, first + size) for first in range(0, length, size))
+
+
+class ParallelArrays:
+    """Base of dataclasses whose arrays share their first axis. Other fields hold for all."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __getitem__(self, which: Any) -> Self:
+        parts = (getattr(self, name) for name in self.__dataclass_fields__)
+        return type(self)(*[each[which] if _is_array(each) else each for each in parts])
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Return the entries of all the parts, of which there must be one at least."""
+        joined: list[Any] = []
+        for name in cls.__dataclass_fields__:
+            values = [getattr(part, name) for part in parts]
+            if isinstance(values[0], ParallelArrays):
+                joined.append(values[0].join(values))
+            else:
+                joined.append(np.concatenate(values))
+        return cls(*joined)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "__len__") or isinstance(value, ParallelArrays)

@@ -16,7 +16,7 @@ import numpy as np
 
 from sktpp._utils.stored_names import find_class
 
-State = dict[str, Any]
+Attributes = dict[str, Any]
 
 _GONE_MODULES = {
     "sktpp.base.classes": ["Vocabulary"],
@@ -41,7 +41,7 @@ class _GoneModules(MetaPathFinder, Loader):
 sys.meta_path.append(_GoneModules())
 
 
-def upgrade(cls: type, state: Any) -> State:
+def upgrade(cls: type, state: Any) -> Attributes:
     """Return today's state for an instance of `cls`."""
     if isinstance(state, tuple):  # The class had slots.
         state = state[1]
@@ -54,11 +54,11 @@ def upgrade(cls: type, state: Any) -> State:
     return state
 
 
-def _upgrade_store(state: State) -> None:
+def _upgrade_store(state: Attributes) -> None:
     state["watch_ends"] = np.where(state["finished"], state["clock"].never, state["ends"])
 
 
-def _upgrade_rows(state: State) -> None:
+def _upgrade_rows(state: Attributes) -> None:
     """Tell which rows know their whole tick, and give live rows their own code."""
     store = state["store"]
     is_live = state["outcome"] == -2
@@ -69,7 +69,7 @@ def _upgrade_rows(state: State) -> None:
     state["knows_tick"] = (is_silent & is_placed) | (store.schema.target == "count")
 
 
-def _upgrade_process(state: State) -> None:
+def _upgrade_process(state: Attributes) -> None:
     """Say how the process reads a clock. Only models of the gaps had a resolution."""
     if "mean_gap_" not in state:
         return
@@ -79,7 +79,7 @@ def _upgrade_process(state: State) -> None:
     state["_tick_rule_"] = find_class("TickRule")(resolution, state["mean_gap_"], room_share, step)
 
 
-def _upgrade_filter(state: State) -> None:
+def _upgrade_filter(state: Attributes) -> None:
     if "trackers_" not in state:
         return
     state["_placeholders_"] = [find_class("Placeholders")() for _ in state["trackers_"]]
@@ -92,17 +92,17 @@ def _upgrade_filter(state: State) -> None:
         state["_seed_"] = int(np.random.default_rng(int(seed)).integers(2**31))
 
 
-def _upgrade_featurizer(state: State) -> None:
+def _upgrade_featurizer(state: Attributes) -> None:
     if "_names_" in state:
         state.update(_event_column_=None, _knows_silence_=True)
 
 
-def _upgrade_grid(state: State) -> None:
+def _upgrade_grid(state: Attributes) -> None:
     if "step_" in state:
         state["_zone_"] = None  # It then takes each table's own.
 
 
-_ADDED: dict[str, State] = {
+_ADDED: dict[str, Attributes] = {
     "BaseNeuralProcess": {"checkpoint": None},
     "BaseNeuralRegressor": {"checkpoint": None},
     "MixtureHead": {"stride": 1.0},
@@ -111,8 +111,8 @@ _ADDED: dict[str, State] = {
 }
 """Attributes that came later, with the values at which a class acts as it did."""
 
-_STEPS: dict[str, Callable[[State], None]] = {
-    "BasePointProcess": lambda state: None,
+_STEPS: dict[str, Callable[[Attributes], None]] = {
+    "BasePointProcess": _upgrade_process,
     "GridResampler": _upgrade_grid,
     "HistoryFeaturizer": _upgrade_featurizer,
     "IsolationForestFilter": _upgrade_filter,

@@ -6,6 +6,9 @@ import numpy as np
 
 from sktpp._utils.arrays import Array, FloatArray
 
+ROUNDING = 1e-12
+"""Floats that differ by less than this share of their scale differ by rounding alone."""
+
 
 def mean_and_spread(values: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Return each column's mean and standard deviation, without its missing values.
@@ -15,7 +18,7 @@ def mean_and_spread(values: FloatArray) -> tuple[FloatArray, FloatArray]:
     known = np.ma.masked_invalid(values)
     means = known.mean(axis=0).filled(0)
     spreads = known.std(axis=0).filled(0)
-    return means, np.where(spreads > 1e-12 * abs(means), spreads, 0)
+    return means, np.where(spreads > ROUNDING * abs(means), spreads, 0)
 
 
 def divide(top: Any, bottom: Any) -> FloatArray:

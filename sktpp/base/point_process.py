@@ -1,60 +1,279 @@
-"""Questions about more than the next event, answered by simulation or in closed form."""
+"""The base of point processes: the hooks that a model fills in, and the methods that users call."""
 
-from __future__ import annotations
-
-from abc import abstractmethod
-from collections.abc import Iterator
-from typing import Any, ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array, take_or
-from sktpp._utils.limits import check_size
+from sktpp._utils.arrays import Array, FloatArray, IntArray
+from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.messages import preview
-from sktpp._utils.parameters import COUNT, NONE, PROBABILITY, Seed, as_tuple, list_of, make_rng
-from sktpp.base.estimator import Table
-from sktpp.base.next_event import NextEventProcess
-from sktpp.history.labels import free_name, take_labels
-from sktpp.history.reading.continuations import CONTINUATION
-from sktpp.history.table import has_horizon, in_order_of, read_horizon, read_rows, read_sequences
+from sktpp._utils.parameters import NONE, PROBABILITY, Seed, as_tuple, list_of
+from sktpp.base.estimator import TableEstimator, atomic_fit
+from sktpp.history.checks import check_kind
+from sktpp.history.rows import Rows
+from sktpp.history.table import read_rows
+from sktpp.process.dynamics import Dynamics, State
 from sktpp.process.endings import Endings
+from sktpp.process.fitted import FittedProcess
+from sktpp.process.hazard import Hazard
+from sktpp.process.labels import read_labels
 from sktpp.process.marks import learn_marks
-from sktpp.process.quadrature import FOREVER
-from sktpp.process.simulation import Events, Paths, Simulator, State
-from sktpp.process.ticks import Positions
+from sktpp.process.resolution import Resolution
+from sktpp.process.samples import to_records
+from sktpp.process.scoring import score_per_event, score_rows
+from sktpp.process.simulation import MAX_EVENTS
+from sktpp.process.suitability import (
+    check_event_column,
+    check_finishes,
+    check_histories,
+    sees_openings,
+)
+from sktpp.process.summaries import count_events, share_stopped, wait_to_finish
+from sktpp.process.table import Table
+from sktpp.process.tick_rule import TickRule
+from sktpp.process.ticks import Ticks, time_watched
+from sktpp.process.vocabulary import Vocabulary
 
-MAX_EVENTS = 10_000
-"""The default limit on the events of one continuation."""
+_MOST_PATH_RATES = 2**19
+"""How many rates a simulation holds at once, which keeps a step's arrays to a few megabytes."""
+_PATH_SIZE = 16
+"""A path takes about as much memory as so many rates, however few classes there are."""
 
 
-class BasePointProcess(NextEventProcess):
+class BasePointProcess(TableEstimator, ABC):
     """Base of point processes. A model implements `_fit`, `_hazards` and `_start`.
 
-    Simulating methods raise a RuntimeError, which names the rows, if a continuation passes
-    `max_events`. A row's random numbers follow from `random_state`, its sequence's id and its
-    number of records, so its answer does not depend on which rows come with it.
+    Waits, rates and densities are in the unit of the table that is passed. Simulating methods raise
+    a RuntimeError, which names the rows, if a continuation passes `max_events`. A row's random
+    numbers follow from `random_state`, its sequence's id and its number of records, so its answer
+    does not depend on which rows come with it.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The event types that the model predicts: those in `y`.
+    types_ : ndarray of shape (n_types,)
+        The types that it knows in histories: those of `classes_`, then any others.
+    unit_ : Timedelta or None
+        The unit that it was fitted in; None on a numeric clock.
+    mean_gap_ : float
+        Time watched per event in training.
+    resolution_ : float
+        The step in which the training clock ticks; 0 if it is continuous.
     """
 
-    _reads_stamps: ClassVar[bool] = False
-    """As in `Simulator`."""
-    mark_quantiles_: Array | None = None
+    _learns_gaps: ClassVar[bool] = False
+    """Whether the hazard takes whatever shape the gaps between timestamps have, ties included.
+    Such a model is bound to its training clock. Any other has rates in continuous time."""
+    _sees_timestamps: ClassVar[bool] = False
+    """Whether `State.after` gets gaps as the clock shows them, as a model of the gaps always does.
+    Otherwise it goes on from each simulated event's exact time."""
+
+    # A model that was built from parameters has learned none of these.
+    endings_: Endings | None = None
+    mark_quantiles_: FloatArray | None = None
+    _event_column_: tuple[Hashable] | None = None
+    _knows_openings_ = True
+
+    @abstractmethod
+    def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
+        """Learn from rows sorted by sequence and time, their classes and positive weights."""
+
+    @abstractmethod
+    def _hazards(self, table: Table) -> Iterator[tuple[IntArray, Hazard]]:
+        """Yield the positions of some of the sorted rows and their hazard, until all are done."""
 
     @abstractmethod
     def _start(self, table: Table) -> State:
         """Return the state of sorted rows at their last records."""
 
-    def _expected_counts(self, table: Table, horizon: Array) -> Array | None:
+    def _expected_counts(self, table: Table, horizon: FloatArray) -> FloatArray | None:
         """Return the rows' expected counts by class through the tick at `horizon`, if exact."""
         return None
 
     def _paths_at_once(self) -> int:
         """Return how many paths' states fit in memory together."""
-        return 2**19 // max(len(self.classes_), 16)
+        return _MOST_PATH_RATES // max(len(self.classes_), _PATH_SIZE)
 
-    def _learn_outcomes(self, table: Table, classes: Array, weights: Array) -> None:
+    def _fit_room(self, rows: Rows, ticks: Ticks) -> float:
+        """Return the share of a tick that follows a record in it, for a model of the gaps."""
+        return 0.5
+
+    @property
+    def process_(self) -> FittedProcess:
+        """The fitted process, which a later fit of the estimator leaves as it is."""
+        if not hasattr(self, "vocabulary_"):
+            check_is_fitted(self, "vocabulary_")
+        model: Self = object.__new__(type(self))
+        model.__dict__.update(vars(self))
+        hooks = model._hazards, model._start, model._expected_counts
+        sees_timestamps = self._sees_timestamps or self._learns_gaps
+        return FittedProcess(
+            Dynamics(*hooks, self._paths_at_once(), sees_timestamps),
+            model._read_table,
+            self._tick_rule_,
+            self.vocabulary_,
+            self.endings_,
+            self.mark_quantiles_,
+        )
+
+    @atomic_fit
+    def fit(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the process.
+
+        Parameters
+        ----------
+        X : DataFrame
+            A table from `make_xy`.
+        y : array-like of shape (n_rows,), optional
+            Each row's class, missing where it is censored. By default, and if `y` holds the
+            waits, the classes are the event types.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weight of each row's log-likelihood.
+        """
+        rows = check_kind(read_rows(X), False, type(self).__name__)
+        table, weights, used = self._learn_table(X, rows, sample_weight)
+        labels = read_labels(y, X, rows)
+        if labels is not None and not isinstance(used, slice):
+            labels = labels.iloc[used]
+        table, owners = table.as_waits(is_distinct=True)
+        weights = weights[owners]
+        table, classes = self._learn_events(table, labels, weights)
+        order = table.rows.order()
+        self._fit(table[order], classes[order], weights[order])
         self.endings_ = Endings.learn(table.rows, weights, self.vocabulary_)
         self.mark_quantiles_ = learn_marks(table.rows, classes, len(self.classes_))
+        return self
+
+    def _learn_events(
+        self, table: Table, labels: pd.Series | None, weights: FloatArray
+    ) -> tuple[Table, IntArray]:
+        """Learn the clock and the classes. Return the table on its timestamps, and its classes."""
+        is_warm = hasattr(self, "vocabulary_")
+        if is_warm:
+            self._check_event_column(table.rows)
+            resolution = self._tick_rule_.resolution_for(table.rows.store)
+        else:
+            resolution = Resolution.learn(table.rows)
+        rows, lag = resolution.round(table.rows)
+        vocabulary, classes = Vocabulary.learn(rows, labels, weights)
+        self._watched_ = time_watched(rows, weights, resolution.step, vocabulary.counts.sum())
+        if is_warm:
+            vocabulary = self.vocabulary_.with_counts_of(vocabulary)
+            classes = vocabulary.encode(rows, labels)
+        else:
+            rule = TickRule(resolution, self._watched_ / vocabulary.counts.sum())
+            if self._learns_gaps:
+                rule = rule.for_gaps(rows, self._fit_room(rows, rule.ticks(resolution.step)))
+            self._set_tick_rule(rule)
+            self._event_column_ = (rows.store.schema.event,)
+        self._set_vocabulary(vocabulary)
+        knew_openings = is_warm and self._knows_openings_
+        self._knows_openings_ = knew_openings or sees_openings(rows, vocabulary, self._learns_gaps)
+        ticks = self._tick_rule_.ticks(resolution.step)
+        return replace(table, rows=rows, lag=lag, ticks=ticks), classes
+
+    def _set_tick_rule(self, rule: TickRule) -> None:
+        self._tick_rule_ = rule
+        self.resolution_ = rule.resolution.step
+        self.mean_gap_ = rule.mean_gap
+
+    def _set_vocabulary(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary_ = vocabulary
+        self.classes_ = vocabulary.classes.to_numpy()
+        self.types_ = vocabulary.types.to_numpy()
+
+    def _check_event_column(self, rows: Rows) -> None:
+        if self._event_column_ is not None:
+            check_event_column(rows.store, self._event_column_[0], self.vocabulary_.types)
+
+    def _read_table(self, X: pd.DataFrame) -> Table:
+        table = self._to_table(X, check_kind(read_rows(X), False, type(self).__name__))
+        self._check_event_column(table.rows)
+        check_finishes(table.rows, X.index, self.vocabulary_, self.endings_)
+        if not self._knows_openings_:
+            check_histories(table.rows, X.index)
+        return table
+
+    def predict(self, X: pd.DataFrame) -> Array:
+        """Return the most probable type of each row's next event."""
+        process = self.process_
+        table = process.read(X)
+        best = np.empty(len(table), np.intp)
+        for rows, hazard in process.hazards(table):
+            best[rows] = hazard.chances(process.vocabulary.counts).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: pd.DataFrame) -> FloatArray:
+        """Return the chance of each of `classes_` coming next, given that an event happens."""
+        process = self.process_
+        table = process.read(X)
+        result = allocate("predict_proba", len(table), len(self.classes_))
+        for rows, hazard in process.hazards(table):
+            result[rows] = hazard.chances(process.vocabulary.counts)
+        return result
+
+    def predict_time(self, X: pd.DataFrame, quantile: float | None = None) -> pd.Series:
+        """Return the time of each row's next event, on the user's clock and under `X`'s index.
+
+        This is the mean of its timestamp, or else a quantile, given that an event happens. Where
+        none can, it is infinite or NaT.
+        """
+        process = self.process_
+        table = process.read(X)
+        waits = process.waits(table, quantile)
+        times = table.to_user_times(slice(None), waits, on_ticks=quantile is not None)
+        return pd.Series(times.array, index=X.index, name=table.rows.store.schema.time)
+
+    def survival(self, X: pd.DataFrame, waits: Any) -> FloatArray:
+        """Return the chance of silence for `waits` after the cutoff, as ``(rows, waits)``.
+
+        A wait includes the tick at its end. Here and in `intensity`, a two-dimensional `waits`
+        gives each row its own.
+        """
+        process = self.process_
+        return process.survival(*process.read_waits(X, waits))
+
+    def intensity(self, X: pd.DataFrame, waits: Any) -> FloatArray:
+        """Return each class's rate `waits` after the cutoff, as ``(rows, waits, classes)``.
+
+        On a clock that ticks, waits count from where the row stands in its tick.
+        """
+        process = self.process_
+        table, waits = process.read_waits(X, waits)
+        result = allocate("intensity", *waits.shape, len(self.classes_))
+        for rows, hazard in process.hazards(table, waits.shape[1]):
+            result[rows] = table.to_user_rates(hazard.intensity(waits[rows]))
+        return result
+
+    def score_samples(
+        self, X: pd.DataFrame, y: Any = None, *, resolution: Any = None
+    ) -> FloatArray:
+        """Return each row's log-likelihood. A sequence's rows sum to its log-likelihood.
+
+        Parameters
+        ----------
+        X : DataFrame
+            A table from `make_xy`.
+        y : array-like of shape (n_rows,), optional
+            As in `fit`.
+        resolution : number or duration, optional
+            Score each event as ``log(P(its tick, type) / resolution)`` on a clock of this step,
+            or by its density if 0. The default is the model's `resolution_`.
+        """
+        return score_rows(self.process_, X, y, resolution)
+
+    def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the log-likelihood per event, censored rows included in the sum.
+
+        An event counts once, however many windows of a count table hold it.
+        """
+        return score_per_event(self.process_, X, y, sample_weight)
 
     def sample(
         self,
@@ -78,58 +297,12 @@ class BasePointProcess(NextEventProcess):
             `finished`. A path without events has one record with no time. To fit on the paths,
             pass ``sequence="continuation", start="start", end="end"`` to `make_xy`.
         """
-        COUNT.check("n_samples", n_samples)
-        table, horizon = self._read_horizon(X, horizon)
-        check_size("The continuations", (len(X), n_samples, 8), "Ask for fewer rows or samples.")
-        parts, size = [Events.none(len(self.value_names_))], 0
-        for rows, events in self._simulate(X, table, horizon, n_samples, random_state, max_events):
-            owners, samples = np.divmod(events.paths, n_samples)
-            parts.append(events._replace(paths=rows[owners] * n_samples + samples))
-            size += len(owners)
-            check_size("The continuations", (size, 12), "Ask for fewer rows or samples.")
-        events = Events.join(parts)
-
-        empty = np.flatnonzero(np.bincount(events.paths, minlength=len(X) * n_samples) == 0)
-        paths = np.append(events.paths, empty)
-        order = np.argsort(paths, kind="stable")
-        paths, picks = paths[order], np.where(order < size, order, -1)
-        rows, schema = paths // n_samples, table.rows.store.schema
-        is_finished = np.isin(paths, events.paths[events.finishes])
-        finishes = np.full(len(X) * n_samples, np.nan)
-        finishes[events.paths[events.finishes]] = events.waits[events.finishes]
-        starts, ends = self._window(X, table, horizon)
-        ends = table.times_after(rows, finishes[paths], True).where(is_finished, ends[rows])
-        named = (schema.time, schema.event, *self.value_names_)
-        ids = free_name("sequence", named) if schema.sequence is None else schema.sequence
-        columns = {
-            ids: read_sequences(X).array.take(rows),
-            schema.time: table.times_after(rows, take_or(events.waits, picks, np.nan), True),
-        }
-        if schema.event is not None:
-            columns[schema.event] = take_labels(
-                self.vocabulary_.types, take_or(events.classes, picks, -1)
-            )
-        columns.update(zip(self.value_names_, take_or(events.marks, picks, np.nan).T, strict=True))
-        for name, column in [
-            (CONTINUATION, paths),
-            ("row", X.index.to_flat_index()[rows]),
-            ("sample", paths % n_samples),
-            ("start", starts[rows]),
-            ("end", ends),
-            ("finished", is_finished),
-        ]:
-            columns[free_name(name, columns)] = column
-        return pd.DataFrame(columns)
-
-    def _window(self, X: pd.DataFrame, table: Table, horizon: Array) -> tuple[pd.Index, pd.Index]:
-        """Return the first and the last time at which each row's continuations can have events."""
-        rows, everyone = read_rows(X), slice(None)
-        starts = table.own_clock.to_times(rows.cutoff)
-        ends = table.times_after(everyone, table.lag + horizon, False)
-        if table.ticks.is_coarse:  # Or a fit on the paths would count a known tick as silent.
-            first = np.minimum(table.ticks.step * table.rows.knows_tick, table.reach(horizon))
-            starts = table.times_after(everyone, first, True)
-        return starts, ends
+        process = self.process_
+        simulator = process.simulator(n_samples, max_events, is_stratified=False)
+        table, horizon = process.read_horizon(X, horizon)
+        stream = simulator.run(table, horizon, X.index, random_state)
+        types = process.vocabulary.types
+        return to_records(stream, X, table, horizon, n_samples, types, self.value_names_)
 
     def forecast(
         self,
@@ -160,34 +333,25 @@ class BasePointProcess(NextEventProcess):
         max_events : int, default=10,000
             The most events in one continuation. More raise a RuntimeError.
         """
-        COUNT.check("n_samples", n_samples)
-        table, horizon = self._read_horizon(X, horizon)
+        process = self.process_
+        simulator = process.simulator(n_samples, max_events)
+        table, horizon = process.read_horizon(X, horizon)
         (NONE | list_of(PROBABILITY)).check("quantiles", quantiles)
         names = pd.Index([*self.classes_.tolist(), "total"], dtype=object)
         if not names.is_unique:
             raise ValueError("An event type is named 'total', like the sum's column. Rename it.")
         shape = (len(X), 1 if quantiles is None else len(quantiles), len(names))
         check_size("The forecast", shape, "Ask for fewer rows at a time.")
-        result, exact = np.empty(shape), None
-        if quantiles is None and self.endings_ is None and len(X):
-            exact = self._expected_counts(table, table.reach(horizon))
+        exact = None
+        if quantiles is None and process.endings is None and len(X):
+            exact = process.dynamics.expected_counts(table, table.last_tick_within(horizon))
         if exact is not None:
-            result[:, 0] = np.column_stack([exact, exact.sum(axis=1)])
-        else:
-            runs = self._simulate(X, table, horizon, n_samples, random_state, max_events, True)
-            for rows, events in runs:
-                cells = events.paths * len(names) + events.classes
-                counts = np.bincount(cells, minlength=len(rows) * n_samples * len(names))
-                counts = counts.reshape(len(rows), n_samples, -1)
-                counts[..., -1] = counts.sum(axis=-1)
-                if quantiles is None:
-                    result[rows, 0] = counts.mean(axis=1)
-                else:
-                    found = np.quantile(counts, quantiles, axis=1, method="inverted_cdf")
-                    result[rows] = found.swapaxes(0, 1)
+            return pd.DataFrame(np.column_stack([exact, exact.sum(axis=1)]), X.index, names)
+        stream = simulator.run(table, horizon, X.index, random_state)
+        counts = count_events(stream, shape, n_samples, quantiles)
         if quantiles is not None:
             names = pd.MultiIndex.from_product([quantiles, names], names=["quantile", None])
-        return pd.DataFrame(result.reshape(len(X), len(names)), X.index, names)
+        return pd.DataFrame(counts.reshape(len(X), len(names)), X.index, names)
 
     def predict_within(
         self,
@@ -198,25 +362,22 @@ class BasePointProcess(NextEventProcess):
         n_samples: int = 1000,
         random_state: Seed = 0,
         max_events: int = MAX_EVENTS,
-    ) -> Array:
+    ) -> FloatArray:
         """Return the chance of at least one `event`, a class or a list, within `horizon`.
 
         For any event, the default, this is exactly one minus `survival`. Otherwise it is simulated.
         """
-        COUNT.check("n_samples", n_samples)
-        table, horizon = self._read_horizon(X, horizon)
+        process = self.process_
         wanted = pd.Index(as_tuple(event), dtype=object)
+        stop_at = process.vocabulary.classes.isin(wanted)
+        simulator = process.simulator(n_samples, max_events, stop_at=stop_at)
+        table, horizon = process.read_horizon(X, horizon)
         if not wanted.isin(self.classes_).all() or not (event is None or len(wanted)):
             raise ValueError(f"Got event={event!r}. Choose from {preview(self.classes_, 20)}.")
-        stop_at = self.vocabulary_.classes.isin(wanted)
         if event is None or stop_at.all():
-            return 1 - self._survival(table, horizon[:, None])[:, 0]
-        chances = np.empty(len(X))
-        runs = self._simulate(X, table, horizon, n_samples, random_state, max_events, True, stop_at)
-        for rows, events in runs:
-            hits = np.bincount(events.paths // n_samples, stop_at[events.classes], len(rows))
-            chances[rows] = hits / n_samples
-        return chances
+            return 1 - process.survival(table, horizon[:, None])[:, 0]
+        stream = simulator.run(table, horizon, X.index, random_state)
+        return share_stopped(stream, len(X), n_samples, stop_at)
 
     def predict_remaining(
         self,
@@ -226,147 +387,22 @@ class BasePointProcess(NextEventProcess):
         n_samples: int = 200,
         random_state: Seed = 0,
         max_events: int = MAX_EVENTS,
-    ) -> Array:
+    ) -> FloatArray:
         """Return the wait until each row's sequence finishes: the mean, or a quantile.
 
         A list of quantiles gives a column each. The wait is conditional on a finish: every path
         is made to go on, and weighted by the chance that it does. The wait is infinite if no
         finish can come. The model must have been fitted on a table with `terminal`.
         """
-        table, horizon = self._read_horizon(X, np.inf)
+        process = self.process_
+        simulator = process.simulator(n_samples, max_events, must_continue=True)
+        table, horizon = process.read_horizon(X, np.inf)
         (NONE | PROBABILITY | list_of(PROBABILITY)).check("quantile", quantile)
-        if self.endings_ is None or not self.endings_.by_type.any():
+        if process.endings is None or not process.endings.by_type.any():
             raise ValueError(
                 "The model has seen no sequence finish. Refit it on a table made with "
                 "terminal=[<types>] or terminal=True."
             )
-        result = np.empty((len(X), np.size(quantile)))
-        limits = n_samples, random_state, max_events
-        for rows, events in self._simulate(X, table, horizon, *limits, True, goes_on=True):
-            waits, weights = np.zeros((2, len(rows) * n_samples))
-            finished = events.paths[events.finishes]
-            waits[finished] = events.waits[events.finishes]
-            weights[finished] = events.weights[events.finishes]
-            shape = len(rows), n_samples
-            result[rows] = _summarise(waits.reshape(shape), weights.reshape(shape), quantile)
-        result = (result - table.lag[:, None]) / table.factor
-        return result if np.ndim(quantile) else result[:, 0]
-
-    def _read_horizon(self, X: pd.DataFrame, horizon: Any) -> tuple[Table, Array]:
-        """Return the table and one horizon per row, in the model's unit."""
-        table = self._read_table(X)
-        if horizon is None and not has_horizon(X):
-            raise ValueError("Pass horizon: how far ahead to look, such as horizon=7 or '36h'.")
-        if horizon is None:
-            waits = read_horizon(X)
-        else:
-            waits = table.own_clock.to_waits(in_order_of(X, horizon), "horizon")
-        if len(waits) not in (1, len(X)):
-            raise ValueError(
-                f"Got {len(waits)} horizons for {len(X)} rows. Pass one, or one for each row."
-            )
-        waits = np.minimum(waits * table.factor, FOREVER * self.mean_gap_)
-        return table, np.broadcast_to(waits, len(X))
-
-    def _simulate(
-        self,
-        X: pd.DataFrame,
-        table: Table,
-        horizon: Array,
-        n_samples: int,
-        random_state: Seed,
-        max_events: int,
-        is_stratified: bool = False,
-        stop_at: Array | None = None,
-        goes_on: bool = False,
-    ) -> Iterator[tuple[Array, Events]]:
-        """Yield some rows' positions and events; path ``i * n_samples + j`` is of the `i`th."""
-        COUNT.check("n_samples", n_samples)
-        COUNT.check("max_events", max_events)
-        self._require_one_to_one()
-        horizon = table.reach(horizon)
-        table, places = table.sorted()
-        n_classes, store = len(self.classes_), table.rows.store
-        seed = make_rng(random_state).integers(2**63, dtype=np.uint64)
-        check_size("One row's continuations", (n_samples, n_classes + 8), "Lower n_samples.")
-        marks = (
-            np.zeros((n_classes, 0, 1)) if self.mark_quantiles_ is None else self.mark_quantiles_
-        )
-        size = self._paths_at_once()
-
-        for first in range(0, len(places), max(1, size // n_samples)):
-            chunk = slice(first, first + max(1, size // n_samples))
-            rows, positions = table.rows[chunk], places[chunk]
-
-            def fail(paths: Array, positions: Array = positions) -> None:
-                labels = X.index[np.unique(positions[paths // n_samples])]
-                raise RuntimeError(
-                    f"The simulation stopped at its limit of max_events={max_events:,} in one "
-                    f"continuation, for rows {preview(labels)} and perhaps more. The process may "
-                    "explode or never finish. Use a shorter horizon, or a higher max_events."
-                )
-
-            simulator = Simulator(
-                table.ticks,
-                self._room,
-                self._reads_stamps,
-                goes_on,
-                self.endings_,
-                marks,
-                np.zeros(n_classes, bool) if stop_at is None else stop_at,
-                max_events,
-                fail,
-            )
-            ids, known = np.arange(len(rows) * n_samples), rows.stop - rows.first
-            owners, samples = np.divmod(ids, n_samples)
-            names = _hash_ids(store.ids[rows.sequence]) ^ seed
-            keys = pd.util.hash_array(names + known.astype(np.uint64))
-            paths = Paths(
-                ids=ids,
-                keys=pd.util.hash_array(keys[owners] + samples.astype(np.uint64)),
-                histories=owners,
-                now=np.zeros(len(ids)),
-                horizon=horizon[positions][owners],
-                at=Positions.of(rows, table.ticks, 0.0)[owners],
-                n_tied=rows.n_tied[owners],
-                previous=self.vocabulary_.last_types(rows)[owners],
-                places=known[owners],
-                weights=np.ones(len(ids)),
-            )
-            state = self._start(table[chunk])
-            found = [
-                simulator.run(
-                    state, paths[part], (samples[part], n_samples) if is_stratified else None
-                )
-                for part in (slice(start, start + size) for start in range(0, len(ids), size))
-            ]
-            yield positions, Events.join(found)
-
-    def _require_one_to_one(self) -> None:
-        if not self.vocabulary_.is_one_to_one:
-            raise ValueError(
-                "Simulation needs each class to stand for one event type, but y merged or split "
-                "them. Merge the types in the log's event column instead, and refit."
-            )
-
-
-def _summarise(waits: Array, weights: Array, quantile: Any) -> Array:
-    """Return each row's weighted mean or quantiles, as columns; infinite if it has no weight."""
-    result = np.full((len(waits), np.size(quantile)), np.inf)
-    known = weights.any(axis=1)
-    if quantile is None:
-        result[known, 0] = np.average(waits[known], axis=1, weights=weights[known])
-        return result
-    order = np.argsort(waits[known], axis=1)
-    reached = np.take_along_axis(weights[known], order, axis=1).cumsum(axis=1)
-    for column, level in enumerate(np.ravel(quantile)):
-        ranks = (reached < level * reached[:, -1:]).sum(axis=1)
-        result[known, column] = waits[known, order[np.arange(len(order)), ranks]]
-    return result
-
-
-def _hash_ids(ids: pd.Index) -> Array:
-    """Hash ids by how they are written. An empty row turns 7 into 7.0, which is still 7."""
-    if ids.dtype.kind == "f":
-        ids = ids.astype(str).str.removesuffix(".0")
-    return pd.util.hash_array(ids.astype(str).to_numpy(object))
+        stream = simulator.run(table, horizon, X.index, random_state)
+        waits = table.to_user_waits(wait_to_finish(stream, len(X), n_samples, quantile))
+        return waits if np.ndim(quantile) else waits[:, 0]

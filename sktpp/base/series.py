@@ -9,16 +9,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils.validation import check_is_fitted
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.messages import preview
-from sktpp.base.estimator import Table, TableModel, atomic_fit
-from sktpp.history.checks import check_length, check_order, read_weights
-from sktpp.history.reading.columns import read_values
-from sktpp.history.table import check_horizon, read_horizon, read_rows
+from sktpp.base.estimator import TableEstimator, atomic_fit
+from sktpp.history.checks import check_kind, read_targets, read_weights
+from sktpp.history.table import read_rows
+from sktpp.process.table import Table
 
 
-class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
+class BaseSeriesRegressor(RegressorMixin, TableEstimator, ABC):
     """Base of series regressors. A model implements `_fit` and `_predict`.
 
     Attributes
@@ -30,7 +31,6 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         or -1 if it is none of them.
     """
 
-    _predicts_series = True
     _uses_values = True
 
     @abstractmethod
@@ -55,7 +55,8 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         sample_weight : array-like of shape (n_rows,), optional
             Weight of each row.
         """
-        table, weights, used = self._learn_table(X, self._read_rows(X), sample_weight)
+        rows = check_kind(read_rows(X), True, type(self).__name__)
+        table, weights, used = self._learn_table(X, rows, sample_weight)
         targets = read_targets(y, X)[used]
         self.target_names_ = list(y.columns) if isinstance(y, pd.DataFrame) else None
         self._is_flat_ = np.asarray(y).ndim == 1
@@ -67,7 +68,7 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
                 "Leave them out of y."
             )
         self.sources_ = self._find_sources(table, targets, names)
-        horizon = read_horizon(X)[used] * table.factor
+        horizon = table.horizons(X)[used]
         order = table.rows.order()
         self._fit(table[order], horizon[order], targets[order], weights[order])
         return self
@@ -75,7 +76,7 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
     def predict(self, X: pd.DataFrame) -> pd.DataFrame | Array:
         """Return the values `horizon` after each cutoff: a DataFrame if `y` was one."""
         table = self._read_table(X)
-        return self._label(self._predict(table, read_horizon(X) * table.factor), X)
+        return self._label(self._predict(table, table.horizons(X)), X)
 
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the columns. Missing cells of `y` are skipped."""
@@ -89,6 +90,10 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
             if (known := ~np.isnan(truth)).any()
         ]
         return float(np.mean(scores))
+
+    def _read_table(self, X: pd.DataFrame) -> Table:
+        check_is_fitted(self, "covariates_")
+        return self._to_table(X, check_kind(read_rows(X), True, type(self).__name__))
 
     def _label(self, predicted: Array, X: pd.DataFrame) -> pd.DataFrame | Array:
         if self.target_names_ is not None:
@@ -112,17 +117,3 @@ class BaseSeriesRegressor(RegressorMixin, TableModel, ABC):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
-
-
-def read_targets(y: Any, X: pd.DataFrame) -> Array:
-    """Return `y` as a matrix, after checking that it goes with the series table `X`."""
-    if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    frame = pd.DataFrame(y if isinstance(y, pd.DataFrame | pd.Series) else np.asarray(y))
-    check_length(frame, len(X))
-    targets, rows = read_values(frame, list(frame.columns)), read_rows(X)
-    if targets.size and rows.outcome.min() >= 0:
-        check_horizon(X, rows)
-        fullest = np.isnan(targets).sum(axis=0).argmin()
-        check_order(X, y, targets[:, fullest], rows.store.logged[rows.outcome])
-    return targets

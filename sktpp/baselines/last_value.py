@@ -3,8 +3,7 @@
 import numpy as np
 
 from sktpp._utils.arrays import Array, FloatArray, take_or
-from sktpp.base import BaseSeriesRegressor
-from sktpp.base.estimator import Table
+from sktpp.base import BaseSeriesRegressor, Table
 
 
 class LastValueRegressor(BaseSeriesRegressor):

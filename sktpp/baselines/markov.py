@@ -8,13 +8,12 @@ import numpy as np
 from scipy.special import exprel
 
 from sktpp._utils.arrays import Array
-from sktpp.base.estimator import Table
-from sktpp.base.gaps import GapProcess
+from sktpp.base import Table, Ticks
 from sktpp.baselines.steps import StepHazard, StepProcess, overlaps
-from sktpp.process.ticks import Spans, Ticks, event_gaps
+from sktpp.history.targets import event_gaps
 
 
-class MarkovRenewalEstimator(StepProcess, GapProcess):
+class MarkovRenewalEstimator(StepProcess):
     """The next type and gap depend on the last type alone.
 
     After each type, each class has a rate that is constant between quantiles of the gaps.
@@ -29,9 +28,11 @@ class MarkovRenewalEstimator(StepProcess, GapProcess):
         The bins' limits, in time since the last record.
     """
 
+    _learns_gaps = True
+
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
-        gaps, width = event_gaps(table.rows), table.ticks.width
-        spans = Spans.of(table.rows, classes, table.ticks, width / 2)
+        gaps = event_gaps(table.rows)
+        spans = table.spans(classes)
         n_states, n_classes = len(self.types_) + 1, len(self.classes_)
         n_bins = int(np.clip(len(gaps) ** (1 / 3), 1, np.clip(2e7 // n_states // n_classes, 1, 24)))
         self.edges_ = _find_edges(gaps, n_bins, table.ticks)

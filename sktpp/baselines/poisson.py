@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from sktpp._utils.arrays import Array
-from sktpp.base import Hazard
-from sktpp.base.estimator import Table
+from sktpp._utils.arrays import Array, FloatArray, IntArray
+from sktpp.base import Rows, Table, Ticks
 from sktpp.baselines.steps import StepHazard, StepProcess
-from sktpp.history.rows import Rows
-from sktpp.process.ticks import Ticks, poisson_room
+from sktpp.process.ticks import poisson_room
+
+
+class _ConstantHazard(StepHazard):
+    """One step, which all rows share."""
+
+    def room(self, n_tied: IntArray, ticks: Ticks) -> FloatArray:
+        counts = np.arange(n_tied.max(initial=0) + 1)
+        return poisson_room(self.totals[0, 0], counts, ticks.width)[n_tied]
 
 
 class PoissonEstimator(StepProcess):
@@ -19,7 +25,7 @@ class PoissonEstimator(StepProcess):
         Events of each class per unit of time watched.
     """
 
-    _reads_stamps = True  # The room makes that exact.
+    _sees_timestamps = True  # The room makes that exact.
 
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
         counts, rate = self.vocabulary_.counts, 1 / self.mean_gap_
@@ -27,13 +33,9 @@ class PoissonEstimator(StepProcess):
             rate = _rate_in_ticks(table.rows, weights, table.ticks.step, rate)
         self.rates_ = counts / counts.sum() * rate
 
-    def _room(self, hazard: Hazard, n_tied: Array, ticks: Ticks) -> Array:
-        counts = np.arange(n_tied.max(initial=0) + 1)
-        return poisson_room(self.rates_.sum(), counts, ticks.width)[n_tied]
-
     def _start(self, table: Table) -> StepHazard:
         states = np.zeros(len(table.rows), np.intp)
-        return StepHazard(self.rates_[None, None], np.array([0, np.inf]), states)
+        return _ConstantHazard(self.rates_[None, None], np.array([0, np.inf]), states)
 
     def _expected_counts(self, table: Table, horizon: Array) -> Array:
         rows, rate, step = table.rows, self.rates_.sum(), table.ticks.step

@@ -8,9 +8,7 @@ import numpy as np
 from scipy.special import exprel
 
 from sktpp._utils.arrays import Array
-from sktpp.base import BasePointProcess, Hazard
-from sktpp.base.estimator import Table
-from sktpp.process.simulation import State
+from sktpp.base import BasePointProcess, Hazard, State, Table
 
 
 class StepHazard(Hazard, State):

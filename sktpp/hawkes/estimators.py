@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.parameters import COUNT, NONE, POSITIVE, Seed, list_of, one_of
-from sktpp.base.estimator import Table
+from sktpp.base import Rows, Table
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.exponential_hazard import ExponentialHazard
 from sktpp.hawkes.fitting import Problem, Solution
@@ -24,8 +24,9 @@ from sktpp.hawkes.simulation import simulate
 from sktpp.history.covariates import CovariateEncoder
 from sktpp.history.labels import take_labels
 from sktpp.history.reading.times import read_duration
-from sktpp.history.rows import Rows
-from sktpp.process.ticks import event_gaps
+from sktpp.history.targets import event_gaps
+from sktpp.process.resolution import Resolution
+from sktpp.process.tick_rule import TickRule
 from sktpp.process.vocabulary import Vocabulary
 
 _N_ROOMS = 64
@@ -141,14 +142,14 @@ class HawkesExpEstimator(BaseHawkes):
     def _expected_counts(self, table: Table, horizon: Array) -> Array | None:
         if len(self.mark_coef_) or self.components_[..., 0].size > 2000:
             return None
-        self._require_one_to_one()
+        self.vocabulary_.require_one_to_one()
         counts, grain = np.empty((len(horizon), len(self.classes_))), table.ticks.step / _N_ROOMS
-        for positions, hazard, at in self._chunks(table, 1):
-            rest = np.rint(at.rest / grain) * grain if table.ticks.is_coarse else 0.0
+        for positions, own in self.process_.hazards(table, 1):
+            rest = np.rint(own.times.rest / grain) * grain if table.ticks.is_coarse else 0.0
             widths = np.maximum(horizon[positions] + rest, 0)
             for width, members in pd.Series(positions).groupby(widths).indices.items():
-                part = cast(ExponentialHazard, hazard[members])
-                counts[positions[members]] = part.expected_counts(at.begin[members], width)
+                part = cast(ExponentialHazard, own.hazard[members])
+                counts[positions[members]] = part.expected_counts(own.times.begin[members], width)
         if not np.isfinite(counts).all():
             raise RuntimeError(
                 f"The counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "
@@ -191,7 +192,7 @@ class HawkesExpEstimator(BaseHawkes):
         model = cls(decay)
         model.unit_ = None if unit is None else read_duration(unit, "unit")
         model.value_names_, model.covariates_ = (), CovariateEncoder({})
-        model.mean_gap_ = 1 / (rates.sum() or decays.min())
+        model._set_tick_rule(TickRule(Resolution(), 1 / (rates.sum() or decays.min())))
         model._set_vocabulary(
             Vocabulary.of_types(labels.infer_objects(), rates + 1e-9 / model.mean_gap_)
         )

@@ -8,9 +8,9 @@ import numpy as np
 
 from sktpp._utils.arrays import Array, take_or
 from sktpp._utils.compilation import compiled
+from sktpp.base import Rows
 from sktpp.hawkes.exponential_hazard import ExponentialHazard
 from sktpp.hawkes.kernel import Bookmarks, Kernel, Sources
-from sktpp.history.rows import Rows
 
 _FORGOTTEN = 200.0
 """After this many time constants a record counts as 0, which keeps subnormal numbers out."""

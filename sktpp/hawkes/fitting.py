@@ -14,7 +14,7 @@ from sktpp._utils.arrays import Array
 from sktpp._utils.compilation import compiled
 from sktpp._utils.limits import check_size
 from sktpp._utils.threads import run_all
-from sktpp.base.estimator import Table
+from sktpp.base import Table
 from sktpp.hawkes.kernel import Sources
 from sktpp.hawkes.solver import maximise
 from sktpp.hawkes.tiles import TILE

@@ -13,8 +13,8 @@ from scipy.special import ndtr
 from sktpp._utils.arrays import Array
 from sktpp._utils.compilation import compiled
 from sktpp._utils.ragged import run_offsets, run_ranges, search_runs
+from sktpp.base import Rows
 from sktpp.hawkes.kernel import Bookmarks, HawkesHazard, Kernel, Sources
-from sktpp.history.rows import Rows
 
 _REACH = 6.0
 """A Gaussian counts as 0 beyond this many standard deviations."""

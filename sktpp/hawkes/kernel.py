@@ -7,9 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from sktpp._utils.arrays import Array
-from sktpp.base import Hazard
-from sktpp.history.rows import Rows
-from sktpp.process.simulation import State
+from sktpp.base import Hazard, Rows, State
 
 Bookmarks = dict[Hashable, tuple[Array, ...]]
 """Where a kernel notes how far it has read, so that the next sorted rows go on from there."""

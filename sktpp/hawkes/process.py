@@ -17,8 +17,7 @@ from sktpp._utils.arrays import Array
 from sktpp._utils.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
 from sktpp._utils.ragged import search_runs
 from sktpp._utils.threads import count_threads
-from sktpp.base import BasePointProcess, Hazard
-from sktpp.base.estimator import Table
+from sktpp.base import BasePointProcess, Hazard, Rows, Table
 from sktpp.hawkes.fitting import Problem, Shape, Solution
 from sktpp.hawkes.kernel import Bookmarks, HawkesState, Kernel, Sources
 from sktpp.hawkes.parameters import spectral_radius
@@ -26,11 +25,10 @@ from sktpp.hawkes.search import search_effects
 from sktpp.hawkes.sensitivity import Coordinates, standard_errors
 from sktpp.hawkes.solver import MAX_ITER
 from sktpp.history.checks import require_outcomes
-from sktpp.history.rows import Rows
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
 from sktpp.process.labels import read_labels
-from sktpp.process.ticks import watched_stretches
+from sktpp.process.ticks import centred_in_ticks
 
 _MOST_EXPONENT = 30.0
 
@@ -67,7 +65,7 @@ class BaseHawkes(BasePointProcess):
         """Return the fitted kernel."""
 
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
-        table = replace(table, rows=watched_stretches(table.rows, table.ticks))
+        table = replace(table, rows=centred_in_ticks(table.rows, table.ticks))
         store = table.rows.store
         marks, centres, spreads, known = _standardise_marks(table.rows)
         n_covariates = table.covariates.shape[1]
@@ -186,7 +184,8 @@ class BaseHawkes(BasePointProcess):
             cause, and `parent_probability` its chance. What does not apply is missing: all of
             a censored row, and the parent of an event that nothing can have caused.
         """
-        table = self._read_table(X)
+        process = self.process_
+        table = process.read(X)
         own_rows = read_rows(X)
         require_outcomes(own_rows, "explain")
         if table.rows.store.schema.target == "count":
@@ -196,9 +195,9 @@ class BaseHawkes(BasePointProcess):
         table, classes, outcomes = table[events], classes[events], table.rows.outcome
         rows, store = table.rows, table.rows.store
         rates, gaps = np.empty(len(rows)), rows.gaps
-        for positions, hazard, _ in self._chunks(table, 1):
+        for positions, hazard in process.hazards(table, 1):
             own = np.arange(len(positions)), 0, classes[positions]
-            rates[positions] = hazard.rates(gaps[positions, None])[own]
+            rates[positions] = hazard.hazard.rates(gaps[positions, None])[own]
 
         kernel, sources = self._kernel(), self._sources(store)
         latest = search_runs(store.times, rows.first, rows.stop, rows.until) - 1

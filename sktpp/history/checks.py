@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sktpp._utils.arrays import Array
+from sktpp.history.reading.columns import read_values
 from sktpp.history.rows import UNKNOWN, Rows
 from sktpp.history.table import check_horizon, has_other_order, in_order_of, read_rows
 
@@ -77,3 +78,28 @@ def check_length(y: Any, n_rows: int) -> None:
             f"X has {n_rows} rows but y has {len(y)}. Select the same rows of both, as in "
             "X[y.notna()], y[y.notna()]."
         )
+
+
+def check_kind(rows: Rows, is_series: bool, model_name: str) -> Rows:
+    """Return the rows, unless they are events for a model of series, or the reverse."""
+    if rows.store.is_series == is_series:
+        return rows
+    fix = "Pass target='event' to make_xy to treat its values as marks."
+    if is_series:
+        fix = "Pass values=[...] and target='values' to make_xy."
+    target = rows.store.schema.target
+    raise ValueError(f"{model_name} cannot use a table with target={target!r}. {fix}")
+
+
+def read_targets(y: Any, X: pd.DataFrame) -> Array:
+    """Return `y` as a matrix, after checking that it goes with the series table `X`."""
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    frame = pd.DataFrame(y if isinstance(y, pd.DataFrame | pd.Series) else np.asarray(y))
+    check_length(frame, len(X))
+    targets, rows = read_values(frame, list(frame.columns)), read_rows(X)
+    if targets.size and rows.outcome.min() >= 0:
+        check_horizon(X, rows)
+        fullest = np.isnan(targets).sum(axis=0).argmin()
+        check_order(X, y, targets[:, fullest], rows.store.logged[rows.outcome])
+    return targets

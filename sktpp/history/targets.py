@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import Array, FloatArray, take_or
 from sktpp._utils.limits import check_size, check_types
 from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp.history.censored import explain_censoring
@@ -138,3 +138,11 @@ def whole_waits(rows: Rows) -> tuple[Rows, Array]:
     outcome = np.where(has_next, rows.stop, rows.outcome)
     ends = take_or(store.times, outcome, store.ends[rows.sequence])
     return replace(rows, outcome=outcome, until=np.where(is_censored, ends, rows.until)), kept
+
+
+def event_gaps(rows: Rows) -> FloatArray:
+    """Return the gaps between records that rows end in; from the start if there is no other."""
+    events = rows[rows.outcome >= 0]
+    follows = events.latest >= 0
+    events = events[follows] if follows.any() else events
+    return events.gaps

@@ -6,15 +6,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import MetaEstimatorMixin, RegressorMixin, clone
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, clone
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.parameters import NONE, PROBABILITY, Rule
-from sktpp.base import BasePointProcess
-from sktpp.base.classifier import NextEventMixin, OptionalTarget
-from sktpp.base.estimator import TableEstimator, atomic_fit
+from sktpp.base import BasePointProcess, TableEstimator, atomic_fit
+from sktpp.base.classifier import next_type_accuracy
 from sktpp.history.checks import check_order, read_answered, read_weights
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target, scored_durations
@@ -44,7 +43,7 @@ class ProcessWrapper(MetaEstimatorMixin, TableEstimator):
         return getattr(self.estimator, "warm_start", False)
 
 
-class NextEventClassifier(NextEventMixin, ProcessWrapper):
+class NextEventClassifier(ClassifierMixin, ProcessWrapper):
     """A point process as a classifier of the next event's type.
 
     Parameters
@@ -82,8 +81,18 @@ class NextEventClassifier(NextEventMixin, ProcessWrapper):
         check_is_fitted(self)
         return self.estimator_.predict_proba(X)
 
+    def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the accuracy on the rows that end in an event; by default, against their types."""
+        check_is_fitted(self)
+        return next_type_accuracy(self.estimator_, X, y, sample_weight)
 
-class WaitingTimeRegressor(OptionalTarget, RegressorMixin, ProcessWrapper):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False  # The table carries its outcomes.
+        return tags
+
+
+class WaitingTimeRegressor(RegressorMixin, ProcessWrapper):
     """A point process as a regressor of the wait from the cutoff to the next event.
 
     Fitted on a table with ``target="remaining"``, it predicts the wait to the finish instead.
@@ -121,7 +130,7 @@ class WaitingTimeRegressor(OptionalTarget, RegressorMixin, ProcessWrapper):
         check_is_fitted(self)
         if self.target_ == "remaining":
             return self.estimator_.predict_remaining(X, self.quantile)
-        return self.estimator_._predict_wait(X, self.quantile)
+        return self.estimator_.process_.predict_wait(X, self.quantile)
 
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """Return R² on the waits that end in an event, followed past any `cutoffs`."""
@@ -139,3 +148,8 @@ class WaitingTimeRegressor(OptionalTarget, RegressorMixin, ProcessWrapper):
         seen = kept[is_seen]
         weights = read_weights(sample_weight, X)[seen]
         return float(r2_score(lengths[is_seen], self.predict(X.iloc[seen]), sample_weight=weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False  # The table carries its outcomes.
+        return tags

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from os import PathLike
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import nn
 
-from sktpp._utils.parameters import COUNT, Seed, at_least
+from sktpp._utils.parameters import COUNT, at_least
+from sktpp.base import BasePointProcess, Spans
 from sktpp.neural.encoders import AttentionEncoder, Encoder
 from sktpp.neural.heads import ClassScores, DecayHead, LinearHead
 from sktpp.neural.process import BaseNeuralProcess
-from sktpp.process.ticks import Spans
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BaseAttentionProcess(BaseNeuralProcess):
     """Base of the point processes whose encoder is a Transformer."""
 
@@ -24,54 +25,14 @@ class BaseAttentionProcess(BaseNeuralProcess):
         **BaseNeuralProcess._rules,
     }
 
-    def __init__(
-        self,
-        *,
-        n_layers: int = 2,
-        n_heads: int = 4,
-        max_history: int = 256,
-        hidden_size: int = 64,
-        dropout: float = 0.1,
-        shortcuts: bool = True,
-        calendar: bool = True,
-        max_epochs: int = 200,
-        patience: int = 6,
-        validation_fraction: float = 0.1,
-        learning_rate: float = 0.003,
-        weight_decay: float = 0.2,
-        batch_size: int | Literal["auto"] = "auto",
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        checkpoint: str | PathLike[str] | None = None,
-        device: str = "auto",
-        mixed_precision: bool = False,
-        random_state: Seed = None,
-        verbose: int | Literal["auto"] = "auto",
-    ) -> None:
-        self.n_layers = n_layers
-        self.n_heads = n_heads
-        self.max_history = max_history
-        self.hidden_size = hidden_size
-        self.dropout = dropout
-        self.shortcuts = shortcuts
-        self.calendar = calendar
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.checkpoint = checkpoint
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.random_state = random_state
-        self.verbose = verbose
+    n_layers: int = 2
+    n_heads: int = 4
+    max_history: int = 256
+    learning_rate: float = 0.003
 
     def _paths_at_once(self) -> int:
         keys_and_values = 2 * self.n_layers * self.hidden_size * self.max_history
-        return max(1, min(super()._paths_at_once(), 2**27 // keys_and_values))
+        return max(1, min(BasePointProcess._paths_at_once(self), 2**27 // keys_and_values))
 
     def _build_encoder(self) -> Encoder:
         return AttentionEncoder(

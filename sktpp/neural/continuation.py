@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.ragged import run_ranges
-from sktpp.base import Hazard
+from sktpp.base import Hazard, State
 from sktpp.history.clock import Clock
 from sktpp.neural.encoders import Memory
 from sktpp.neural.inference import BUDGET, NumpyHazard
@@ -19,7 +19,6 @@ from sktpp.neural.network import Network
 from sktpp.neural.tape import Tape, Tokens, count_decayed
 from sktpp.neural.tokens import Tokenizer
 from sktpp.neural.windows import pack
-from sktpp.process.simulation import State
 from sktpp.training.batches import to_tensor
 
 _PIECE = 256

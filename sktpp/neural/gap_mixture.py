@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from os import PathLike
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import nn
 
-from sktpp._utils.parameters import COUNT, Seed
+from sktpp._utils.parameters import COUNT
+from sktpp.base import Spans
 from sktpp.neural.encoders import Encoder, RecurrentEncoder
 from sktpp.neural.heads import ClassScores, MixtureHead
 from sktpp.neural.process import BaseNeuralProcess
-from sktpp.process.ticks import Spans
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GapMixtureEstimator(BaseNeuralProcess):
     r"""The recommended point process: a mixture of log-normal gaps, each with its own types.
 
@@ -38,48 +39,8 @@ class GapMixtureEstimator(BaseNeuralProcess):
 
     _rules: ClassVar = {"n_components": COUNT, "n_layers": COUNT, **BaseNeuralProcess._rules}
 
-    def __init__(
-        self,
-        *,
-        n_components: int = 16,
-        n_layers: int = 1,
-        hidden_size: int = 64,
-        dropout: float = 0.1,
-        shortcuts: bool = True,
-        calendar: bool = True,
-        max_epochs: int = 200,
-        patience: int = 6,
-        validation_fraction: float = 0.1,
-        learning_rate: float = 0.005,
-        weight_decay: float = 0.2,
-        batch_size: int | Literal["auto"] = "auto",
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        checkpoint: str | PathLike[str] | None = None,
-        device: str = "auto",
-        mixed_precision: bool = False,
-        random_state: Seed = None,
-        verbose: int | Literal["auto"] = "auto",
-    ) -> None:
-        self.n_components = n_components
-        self.n_layers = n_layers
-        self.hidden_size = hidden_size
-        self.dropout = dropout
-        self.shortcuts = shortcuts
-        self.calendar = calendar
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.checkpoint = checkpoint
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.random_state = random_state
-        self.verbose = verbose
+    n_components: int = 16
+    n_layers: int = 1
 
     def _build_encoder(self) -> Encoder:
         return RecurrentEncoder(self.hidden_size, self.n_layers, self.dropout)

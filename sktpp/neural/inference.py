@@ -12,11 +12,10 @@ from torch import Tensor
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.ragged import run_ranges
-from sktpp.base import Hazard
+from sktpp.base import Hazard, Spans
 from sktpp.neural.network import Network
 from sktpp.neural.tape import Tape
 from sktpp.neural.windows import pack
-from sktpp.process.ticks import Spans
 from sktpp.training.batches import to_tensor
 
 BUDGET = 2**12

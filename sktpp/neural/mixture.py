@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.special import log_ndtr, ndtri
 
-from sktpp.base import Hazard
-from sktpp.process.ticks import Spans
+from sktpp.base import Hazard, Spans
 
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _EARLIEST = 1e-30

@@ -7,13 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sktpp._utils.storage import Stored
-from sktpp.base import Hazard
+from sktpp.base import Hazard, Spans
 from sktpp.neural.encoders import Encoder, Memory
 from sktpp.neural.heads import Context
 from sktpp.neural.intensities import Tapered
 from sktpp.neural.tape import Tokens
 from sktpp.neural.tokens import Tokenizer
-from sktpp.process.ticks import Spans
 from sktpp.training.noise import Noisy
 
 _N_BUMPS = 10

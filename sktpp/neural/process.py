@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any, ClassVar, Literal, cast
 
@@ -14,11 +14,10 @@ from scipy.special import exprel
 from torch import Tensor, nn
 
 from sktpp._utils.arrays import Array
-from sktpp._utils.parameters import FLAG, Seed
-from sktpp.base import Hazard
-from sktpp.base.estimator import Table
-from sktpp.base.gaps import GapProcess
-from sktpp.history.rows import CENSORED, Rows
+from sktpp._utils.parameters import Seed
+from sktpp.base import BasePointProcess, Hazard, Rows, Spans, Table, Ticks
+from sktpp.history.rows import CENSORED
+from sktpp.history.targets import event_gaps
 from sktpp.neural.continuation import NeuralState, recall
 from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores
@@ -27,9 +26,9 @@ from sktpp.neural.network import Embedding, Latent, Network
 from sktpp.neural.tape import Tape, Tokens
 from sktpp.neural.tokens import Tokenizer
 from sktpp.neural.windows import Windows
-from sktpp.process.ticks import Spans, event_gaps
+from sktpp.process.row_hazard import RowHazard
 from sktpp.training.batches import to_tensor
-from sktpp.training.model import NeuralModel
+from sktpp.training.trainer import TRAINING_RULES, placed_module, train
 
 _MOST_PACED = 50_000
 """With more rows than this, enough are held out to pin the overall rate to about 1%."""
@@ -40,52 +39,36 @@ _LEAST_RESPONSE = 0.7
 hardly does, as with customers who leave, a change of pace would inflate long forecasts."""
 
 
-class BaseNeuralProcess(NeuralModel, GapProcess):
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseNeuralProcess(BasePointProcess):
     """Base of neural point processes, which implement `_build_encoder` and `_build_head`.
 
-    The parameters are as in `THPEstimator`. A model with more lists them all in its own `__init__`.
+    The parameters are as in `THPEstimator`. A model with more declares them as fields of a
+    dataclass like this one, or lists them all in its own `__init__`.
     """
 
-    _rules: ClassVar = {"shortcuts": FLAG, **NeuralModel._rules}
+    _learns_gaps = True
+    _uses_covariates = True
+    _uses_values = True
+    _rules: ClassVar = TRAINING_RULES
 
-    def __init__(
-        self,
-        *,
-        hidden_size: int = 64,
-        dropout: float = 0.1,
-        shortcuts: bool = True,
-        calendar: bool = True,
-        max_epochs: int = 200,
-        patience: int = 6,
-        validation_fraction: float = 0.1,
-        learning_rate: float = 0.005,
-        weight_decay: float = 0.2,
-        batch_size: int | Literal["auto"] = "auto",
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        checkpoint: str | PathLike[str] | None = None,
-        device: str = "auto",
-        mixed_precision: bool = False,
-        random_state: Seed = None,
-        verbose: int | Literal["auto"] = "auto",
-    ) -> None:
-        self.hidden_size = hidden_size
-        self.dropout = dropout
-        self.shortcuts = shortcuts
-        self.calendar = calendar
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.checkpoint = checkpoint
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.random_state = random_state
-        self.verbose = verbose
+    hidden_size: int = 64
+    dropout: float = 0.1
+    shortcuts: bool = True
+    calendar: bool = True
+    max_epochs: int = 200
+    patience: int = 6
+    validation_fraction: float = 0.1
+    learning_rate: float = 0.005
+    weight_decay: float = 0.2
+    batch_size: int | Literal["auto"] = "auto"
+    warm_start: bool = False
+    callbacks: list[Any] | None = None
+    checkpoint: str | PathLike[str] | None = None
+    device: str = "auto"
+    mixed_precision: bool = False
+    random_state: Seed = None
+    verbose: int | Literal["auto"] = "auto"
 
     @abstractmethod
     def _build_encoder(self) -> Encoder:
@@ -103,18 +86,15 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
     def _reads_calendar(self) -> bool:
         return hasattr(self, "tokenizer_") and self.tokenizer_.calendar
 
-    def _learn_ticks(self, rows: Rows) -> None:
-        super()._learn_ticks(rows)
-        if self._ticks(self.resolution_).is_coarse:
-            self._room_share_ = _fit_room(rows, self.resolution_)
+    def _fit_room(self, rows: Rows, ticks: Ticks) -> float:
+        return _fit_room(rows, ticks.step) if ticks.is_coarse else super()._fit_room(rows, ticks)
 
     def _fit(self, table: Table, classes: Array, weights: Array) -> None:
         rows = table.rows
         if not hasattr(self, "tokenizer_"):
             gaps = event_gaps(rows)
             self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, self.calendar)
-        spans = Spans.of(rows, classes, table.ticks, self._room_share_ * table.ticks.width)
-        spans = spans.divided_by(self.tokenizer_.scale)
+        spans = table.spans(classes).divided_by(self.tokenizer_.scale)
         tape, openings, lasts = self._tokenize(table, torch.device("cpu"))
         budget = self.batch_size
         if isinstance(budget, str):
@@ -127,7 +107,7 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
             window, placed = self.module_.encoder.window, replace(tape, device=device)
             return Windows(placed, *own, weights[chosen], window, budget, rng)
 
-        self._train(lambda: self._build_network(table, spans), table, (classes, weights), windows)
+        train(self, lambda: self._build_network(table, spans), table, (classes, weights), windows)
         self.module_.pace = 1.0
         if self.shortcuts and self.validation_fraction and len(rows) <= _MOST_PACED:
             self.module_.pace = self._fit_pace(table, classes, weights)
@@ -139,17 +119,17 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
         This one number is set on all the rows, and kept only if it makes them likelier.
         """
 
-        def expected(hazard: Hazard, spans: Spans) -> Array:
-            silence, tick = spans.integrals(hazard)
+        def expected(hazard: RowHazard, waits: Array, classes: Array) -> Array:
+            silence, tick = hazard.exposures(waits, classes).T
             # The mean of the integral up to an event that lies somewhere in its tick.
-            return silence + (1 - 1 / exprel(tick)) * spans.has_event
+            return silence + (1 - 1 / exprel(tick)) * (classes != CENSORED)
 
-        def totals(measure: Callable[[Hazard, Spans], Array], pace: float) -> Array:
+        def totals(measure: Callable[[RowHazard, Array, Array], Array], pace: float) -> Array:
             """Return the measure's weighted sums as trained, and at this pace."""
             sums = np.zeros(2)
-            for rows, hazard, spans in self._spans(table, classes):
-                trials = hazard, cast(NumpyHazard, hazard).sped_up(pace)
-                sums += [weights[rows] @ measure(each, spans) for each in trials]
+            for rows, own, *seen in self.process_.observe(table, classes):
+                faster = replace(own, hazard=cast(NumpyHazard, own.hazard).sped_up(pace))
+                sums += [weights[rows] @ measure(each, *seen) for each in (own, faster)]
             return sums
 
         same, faster = np.log(totals(expected, np.exp(_TRIAL)))
@@ -157,7 +137,7 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
             return 1.0
         change = _TRIAL * (np.log(weights @ (classes != CENSORED)) - same) / (faster - same)
         pace = float(np.exp(np.clip(change, -4 * _TRIAL, 4 * _TRIAL)))
-        before, after = totals(lambda hazard, spans: hazard.log_likelihood(spans), pace)
+        before, after = totals(RowHazard.log_likelihood, pace)
         return pace if after > before else 1.0
 
     def _build_network(self, table: Table, spans: Spans) -> Network:
@@ -194,7 +174,7 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
         """Yield some sorted rows, the network, and their states, last tokens and covariates."""
         if not len(table.rows):
             return
-        network, device = self._placed_module()
+        network, device = placed_module(self)
         tape, openings, lasts = self._tokenize(table, device)
         size = max(1, 2**21 // len(self.classes_))
         for positions, states in row_states(network, tape, openings, lasts):
@@ -215,7 +195,7 @@ class BaseNeuralProcess(NeuralModel, GapProcess):
 
     @torch.inference_mode()
     def _start(self, table: Table) -> NeuralState:
-        (network, device), rows = self._placed_module(), table.rows
+        (network, device), rows = placed_module(self), table.rows
         tape, openings, lasts = self._tokenize(table, device)
         states, *memory = recall(network, tape, openings, lasts)
         return NeuralState(

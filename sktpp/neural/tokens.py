@@ -10,7 +10,7 @@ import torch
 from sktpp._utils.arrays import Array
 from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp._utils.storage import Stored
-from sktpp.history.rows import Rows
+from sktpp.base import Rows
 from sktpp.neural.tape import MEMORIES, Tape
 from sktpp.process.calendar import require_dates, waves, weekdays
 from sktpp.process.marks import blurred_quantiles

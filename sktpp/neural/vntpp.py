@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-from os import PathLike
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import pandas as pd
 import torch
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.parameters import COUNT, NON_NEGATIVE, Seed, at_least, make_rng, one_of
-from sktpp.base.classifier import NextEventMixin
+from sktpp.base import Spans
+from sktpp.base.classifier import next_type_accuracy
 from sktpp.neural.attention_models import BaseAttentionProcess
 from sktpp.neural.heads import ClassScores, JumpHead, LinearHead
 from sktpp.neural.inference import NumpyHazard
 from sktpp.neural.network import Latent
-from sktpp.process.ticks import Positions, Spans
+from sktpp.neural.process import BaseNeuralProcess
+from sktpp.process.time_map import TimeMap
 from sktpp.training.batches import to_tensor
 
 
-class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAttentionProcess):
+@dataclass(kw_only=True, eq=False, repr=False)
+class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeuralProcess):
     r"""Variational neural temporal point process (Eom, Lee and Choi, 2022).
 
     A Transformer infers a Gaussian latent :math:`z` from the history, and a second one
@@ -57,58 +61,18 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         **BaseAttentionProcess._rules,
     }
 
-    def __init__(
-        self,
-        *,
-        decay: Literal["linear", "exponential"] = "exponential",
-        latent_size: int = 20,
-        kl_weight: float = 0.01,
-        reconstruction_weight: float = 0.1,
-        n_layers: int = 2,
-        n_heads: int = 4,
-        max_history: int = 256,
-        hidden_size: int = 64,
-        dropout: float = 0.1,
-        shortcuts: bool = True,
-        calendar: bool = True,
-        max_epochs: int = 200,
-        patience: int = 6,
-        validation_fraction: float = 0.1,
-        learning_rate: float = 0.003,
-        weight_decay: float = 0.2,
-        batch_size: int | Literal["auto"] = "auto",
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        checkpoint: str | PathLike[str] | None = None,
-        device: str = "auto",
-        mixed_precision: bool = False,
-        random_state: Seed = None,
-        verbose: int | Literal["auto"] = "auto",
-    ) -> None:
-        self.decay = decay
-        self.latent_size = latent_size
-        self.kl_weight = kl_weight
-        self.reconstruction_weight = reconstruction_weight
-        self.n_layers = n_layers
-        self.n_heads = n_heads
-        self.max_history = max_history
-        self.hidden_size = hidden_size
-        self.dropout = dropout
-        self.shortcuts = shortcuts
-        self.calendar = calendar
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.checkpoint = checkpoint
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.random_state = random_state
-        self.verbose = verbose
+    decay: Literal["linear", "exponential"] = "exponential"
+    latent_size: int = 20
+    kl_weight: float = 0.01
+    reconstruction_weight: float = 0.1
+    n_layers: int = 2
+    n_heads: int = 4
+    max_history: int = 256
+    learning_rate: float = 0.003
+
+    # Sharing these, rather than a base class, keeps the classifier's line of descent short.
+    _build_encoder = BaseAttentionProcess._build_encoder
+    _paths_at_once = BaseAttentionProcess._paths_at_once
 
     def _build_latent(self) -> Latent:
         return Latent(
@@ -132,7 +96,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
     @torch.inference_mode()
     def transform(self, X: pd.DataFrame) -> Array:
         """Return each row's latent mean, as ``(rows, latent_size)``."""
-        table, places = self._read_table(X).sorted()
+        table, places = self.process_.read(X).sorted()
         means = allocate("transform", len(places), self._n_features_out)
         for positions, network, states, _, _ in self._states(table):
             means[places[positions]] = network.summarise(states).cpu().numpy()
@@ -156,13 +120,13 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
         Both have the shape ``(rows, waits, classes)``. The paper shades three deviations.
         """
         at_least(2).check("n_samples", n_samples)
-        table, waits = self._read_waits(X, waits)
+        table, waits = self.process_.read_waits(X, waits)
         table, places = table.sorted()
         shape = (2, *waits.shape, len(self.classes_))
         check_size("The band", shape, "Ask for fewer rows at a time.")
         # All rows share the draws, so that none depends on which others come with it.
         draws = make_rng(random_state).standard_normal((n_samples, self._n_features_out))
-        at = Positions.of(table.rows, table.ticks, self._room_share_ * table.ticks.width)
+        at = TimeMap.of(table.rows, table.ticks)
         sums, times = np.zeros(shape), at.begin[:, None] + waits[places]
         for positions, network, states, last, covariates in self._states(table):
             mean, log_std = cast(Latent, network.latent).posterior(states)
@@ -174,11 +138,23 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseAtte
                 rates = NumpyHazard(hazard, scale, states.device).rates(times[positions])
                 sums[:, places[positions]] += rates, rates**2
         first, second = sums / n_samples
-        return first * table.factor, np.sqrt(np.maximum(second - first**2, 0)) * table.factor
+        return table.to_user_rates(first), table.to_user_rates(
+            np.sqrt(np.maximum(second - first**2, 0))
+        )
 
 
-class VNTPPClassifier(NextEventMixin, VNTPPEstimator):
+class VNTPPClassifier(ClassifierMixin, VNTPPEstimator):
     """`VNTPPEstimator` as a classifier of the next event's type, which scores by accuracy.
 
     It gives the answers of ``NextEventClassifier(VNTPPEstimator(...))``, with flat parameters.
     """
+
+    def score(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the accuracy on the rows that end in an event; by default, against their types."""
+        check_is_fitted(self)
+        return next_type_accuracy(self, X, y, sample_weight)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False  # The table carries its outcomes.
+        return tags

@@ -9,8 +9,8 @@ import torch
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.ragged import run_ranges
+from sktpp.base import Spans
 from sktpp.neural.tape import Tape
-from sktpp.process.ticks import Spans
 from sktpp.training.batches import Batches, to_tensor
 
 

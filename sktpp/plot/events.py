@@ -11,9 +11,9 @@ from scipy import stats
 
 from sktpp import metrics
 from sktpp._utils.parameters import as_tuple
-from sktpp.history.rows import Rows
+from sktpp.base import Rows
 from sktpp.history.table import read_rows
-from sktpp.meta.unwrapping import unwrap
+from sktpp.meta import unwrap
 from sktpp.plot.display import (
     MOST_LINES,
     Display,
@@ -159,7 +159,7 @@ class SurvivalDisplay(Display):
         rows, (process, table) = read_rows(X), unwrap(estimator).process_and_table(X)
         clock = rows.store.clock
         ends = (
-            process._predict_wait(table, 0.95)
+            process.process_.predict_wait(table, 0.95)
             if horizon is None
             else clock.to_waits(horizon, "horizon")
         )

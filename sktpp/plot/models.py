@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target
-from sktpp.meta.unwrapping import unwrap
+from sktpp.meta import unwrap
 from sktpp.plot.display import MOST_LINES, Display, add_legend, as_text, unit_name, wait_label
 
 

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from sklearn.pipeline import Pipeline
 
 from sktpp.history.table import read_rows
-from sktpp.meta.unwrapping import unwrap
+from sktpp.meta import unwrap
 from sktpp.plot.display import Display, add_legend, on_axis, one_row, one_sequence
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.ensemble import IsolationForest
 
 from sktpp._utils.arrays import Array
-from sktpp.history.rows import Rows
+from sktpp.base import Rows
 from sktpp.history.targets import distinct_waits
 
 

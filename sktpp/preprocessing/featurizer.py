@@ -18,11 +18,10 @@ from sktpp._utils.messages import preview
 from sktpp._utils.parameters import COUNT, FLAG, at_least
 from sktpp._utils.ragged import last_where
 from sktpp._utils.scaling import median_gap
-from sktpp.base.estimator import Table, TableModel, atomic_fit
+from sktpp.base import Rows, Table, TableEstimator, atomic_fit
 from sktpp.history.checks import require_rows
 from sktpp.history.labels import match_labels
-from sktpp.history.rows import Rows
-from sktpp.history.table import read_horizon, read_rows
+from sktpp.history.table import read_rows
 from sktpp.process.calendar import YEAR, require_dates, waves, weekdays
 from sktpp.process.suitability import check_event_column
 
@@ -68,7 +67,7 @@ def _decayed_sums(
             out[row, n_kinds + column] = mean
 
 
-class HistoryFeaturizer(TransformerMixin, TableModel):
+class HistoryFeaturizer(TransformerMixin, TableEstimator):
     """Turns each row into named numbers, so that any scikit-learn model runs on the table.
 
     The result is a DataFrame without missing cells. It holds the number of records, the times
@@ -100,7 +99,6 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
         The types with columns of their own.
     """
 
-    _predicts_series = None
     _uses_covariates = True
     _uses_values = True
     _rules: ClassVar = {"n_lags": COUNT, "max_types": at_least(0), "calendar": FLAG}
@@ -164,7 +162,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
 
     def _read_as_trained(self, X: pd.DataFrame) -> tuple[Table, Array]:
         """Return the table and its horizons, in the form that the rows of training had."""
-        table = self._read_table(X)
+        table = self._to_table(X, read_rows(X))
         rows, store = table.rows, table.rows.store
         if store.is_series != self._is_series_:
             kind = "a series" if self._is_series_ else "events"
@@ -174,7 +172,7 @@ class HistoryFeaturizer(TransformerMixin, TableModel):
             )
         if self._event_column_ is not None and len(self.types_):
             check_event_column(store, self._event_column_[0], self.types_)
-        horizon = read_horizon(X) * table.factor if self._is_series_ else np.zeros(len(X))
+        horizon = table.horizons(X) if self._is_series_ else np.zeros(len(X))
         if self._knows_silence_:
             return table, horizon
         silence = rows.elapsed

@@ -15,9 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from sktpp._utils.arrays import Array, take_or
 from sktpp._utils.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
 from sktpp._utils.ragged import run_offsets, run_ranges
+from sktpp.base import Rows
 from sktpp.history.checks import require_rows
 from sktpp.history.labels import take_labels
-from sktpp.history.rows import Rows
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
 from sktpp.preprocessing.bots import find_bots

@@ -13,10 +13,10 @@ from sktpp._utils.limits import check_size
 from sktpp._utils.parameters import SEED, Seed, make_rng, number, one_of
 from sktpp._utils.ragged import last_where, run_offsets, run_ranges
 from sktpp._utils.scaling import median_gap
+from sktpp.base import Rows
 from sktpp.history.clock import Clock
 from sktpp.history.grid import whole_steps
 from sktpp.history.reading.times import read_times
-from sktpp.history.rows import Rows
 from sktpp.history.store import Store
 from sktpp.preprocessing.transformer import HistoryTransformer
 

@@ -9,9 +9,8 @@ import pandas as pd
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp.base.estimator import TableEstimator, atomic_fit
+from sktpp.base import Rows, TableEstimator, atomic_fit
 from sktpp.history.checks import require_rows
-from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows, with_rows
 
 

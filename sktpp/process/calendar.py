@@ -33,3 +33,22 @@ def require_dates(clock: Clock) -> None:
             f"The estimator reads the calendar, but X has {clock.dtype} times. "
             "Pass dates, or refit with calendar=False."
         )
+
+
+def in_training_zone(clock: Clock, trained: Clock | None, reads_calendar: bool) -> Clock:
+    """Return a table's clock in the time zone of the one that a model was trained on, if any."""
+    if trained is None or not clock.is_dated:
+        return clock
+    if trained.zone is not None and clock.zone is not None:
+        has_wall_step = clock.follows_wall and bool(clock.step)
+        return clock.in_zone(trained.zone, trained.follows_wall or has_wall_step)
+    if (trained.zone is None) != (clock.zone is None) and reads_calendar:
+        fix = "tz_localize(<their zone>)"
+        if trained.zone is None:
+            fix = "tz_convert(<the zone of training>).dt.tz_localize(None)"
+        raise ValueError(
+            f"The model reads the hour and the day, and was fitted on times with the zone "
+            f"{trained.zone}, but those in X have the zone {clock.zone}. Convert them with "
+            f".dt.{fix}."
+        )
+    return clock

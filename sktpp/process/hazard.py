@@ -9,8 +9,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp.process import quadrature
-from sktpp.process.ticks import Spans
+from sktpp.process.ticks import Ticks, poisson_room
+from sktpp.process.time_map import Spans
 
 Tensor = Any
 """An array of the hazard's own library: NumPy, or torch inside a neural model."""
@@ -87,6 +89,14 @@ class Hazard(ABC):
         The clock shows 0 for the time `rest`, and then goes on in steps.
         """
         return quadrature.mean_in_ticks(self, begin, rest, step, scale)
+
+    def room(self, n_tied: IntArray, ticks: Ticks) -> FloatArray:
+        """Return how much of a tick is left after the last of `n_tied` records in it."""
+        if not ticks.is_coarse:
+            return ticks.width / (n_tied + 1)  # As `poisson_room` has it for rare events.
+        whole = np.full((len(n_tied), 1), ticks.width)
+        rates = self.integral(np.zeros(whole.shape), whole)[:, 0] / ticks.width
+        return poisson_room(rates, n_tied, ticks.width)
 
     def draw(
         self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float

@@ -23,8 +23,8 @@ _FEWEST_ON_COARSER = 20
 class Resolution(Stored):
     """The timestamps ``offset + k * step``, in a model's unit. A step of 0 is continuous.
 
-    `offset` is None if it is not known: in a model from parameters, or of format 0 or 1. Times
-    are then not rounded. `is_given` says that the user named the step.
+    `offset` is None if it is not known, as in a model from parameters. Times are then not
+    rounded. `is_given` says that the user named the step.
     """
 
     step: float = 0.0

@@ -58,6 +58,18 @@ def check_finishes(
         )
 
 
+def sees_openings(rows: Rows, vocabulary: Vocabulary, learns_gaps: bool) -> bool:
+    """Return whether training on these rows tells a model how a sequence begins."""
+    # A rate in continuous time holds from the outset, unless sequences open in their own way.
+    has_opening_type = len(vocabulary.types) > np.count_nonzero(vocabulary.counts)
+    if not (learns_gaps or has_opening_type) or np.any(rows.stop == rows.first):
+        return True
+    # Some rows of a table with `start` may be held out, and must still be scored.
+    store = rows.store
+    sequences = np.flatnonzero(np.diff(store.offsets))
+    return bool(np.any(store.starts[sequences] < store.times[store.offsets[sequences]]))
+
+
 def check_histories(rows: Rows, labels: pd.Index) -> None:
     """Refuse empty histories, for a model that never saw how a sequence begins."""
     is_empty = rows.stop == rows.first

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -89,6 +89,18 @@ class Vocabulary(Stored):
         )
         return vocabulary, codes
 
+    def with_counts_of(self, later: Vocabulary) -> Vocabulary:
+        """Return this vocabulary for a warm start, on rows whose own is `later`."""
+        if not later.classes.isin(self.classes).all():
+            raise ValueError(
+                f"warm_start cannot add classes: {list(later.classes)} are not all among "
+                f"{list(self.classes)}. Refit with warm_start=False, or make the event column "
+                "categorical with every type among its categories."
+            )
+        counts = self.counts.copy()
+        counts[self.classes.get_indexer(later.classes)] = later.counts
+        return replace(self, counts=counts)
+
     @classmethod
     def of_types(cls, types: pd.Index, counts: Array) -> Vocabulary:
         """Return the vocabulary in which each of these types is a class."""
@@ -101,6 +113,14 @@ class Vocabulary(Stored):
             return False
         predicted = self.class_of_type[self.class_of_type >= 0]
         return np.array_equal(predicted, np.arange(len(self.classes)))
+
+    def require_one_to_one(self) -> None:
+        """Refuse to go on from a predicted class, if it does not say which type came."""
+        if not self.is_one_to_one:
+            raise ValueError(
+                "Simulation needs each class to stand for one event type, but y merged or split "
+                "them. Merge the types in the log's event column instead, and refit."
+            )
 
     def type_codes(self, store: Store) -> Array:
         """Map a store's vocabulary to positions in `types`; an unknown type comes after them."""

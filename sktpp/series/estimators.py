@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from os import PathLike
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 from torch import nn
 
-from sktpp._utils.parameters import COUNT, FLAG, Seed, one_of
+from sktpp._utils.parameters import COUNT, FLAG, one_of
 from sktpp.series.networks import (
     AdditiveAttentionLSTM,
     Attain,
@@ -18,6 +17,7 @@ from sktpp.series.networks import (
 from sktpp.series.regressor import BaseNeuralRegressor
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class AttentionLSTMRegressor(BaseNeuralRegressor):
     """An LSTM with attention, which forecasts several columns measured at uneven times.
 
@@ -74,56 +74,8 @@ device, mixed_precision, random_state, verbose
         **BaseNeuralRegressor._rules,
     }
 
-    def __init__(
-        self,
-        *,
-        attention: Literal["additive", "multihead"] = "additive",
-        n_heads: int = 4,
-        window: int = 32,
-        normalize: Literal["window", "global"] = "window",
-        shortcuts: bool = True,
-        loss: Literal["huber", "squared_error"] = "huber",
-        quantiles: Sequence[float] | None = None,
-        hidden_size: int = 32,
-        dropout: float = 0.1,
-        calendar: bool = True,
-        max_epochs: int = 200,
-        patience: int = 6,
-        validation_fraction: float = 0.15,
-        learning_rate: float = 0.003,
-        weight_decay: float = 0.05,
-        batch_size: int | Literal["auto"] = "auto",
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        checkpoint: str | PathLike[str] | None = None,
-        device: str = "auto",
-        mixed_precision: bool = False,
-        random_state: Seed = None,
-        verbose: int | Literal["auto"] = "auto",
-    ) -> None:
-        self.attention = attention
-        self.n_heads = n_heads
-        self.window = window
-        self.normalize = normalize
-        self.shortcuts = shortcuts
-        self.loss = loss
-        self.quantiles = quantiles
-        self.hidden_size = hidden_size
-        self.dropout = dropout
-        self.calendar = calendar
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.checkpoint = checkpoint
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.random_state = random_state
-        self.verbose = verbose
+    attention: Literal["additive", "multihead"] = "additive"
+    n_heads: int = 4
 
     def _build_encoder(self, n_inputs: int) -> nn.Module:
         if self.attention == "additive":
@@ -131,6 +83,7 @@ device, mixed_precision, random_state, verbose
         return MultiheadAttentionLSTM(n_inputs, self.hidden_size, self.n_heads)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class TimeAwareLSTMRegressor(BaseNeuralRegressor):
     """An LSTM whose memory fades with the time between records.
 
@@ -145,54 +98,7 @@ class TimeAwareLSTMRegressor(BaseNeuralRegressor):
 
     _rules: ClassVar = {"attention": FLAG, **BaseNeuralRegressor._rules}
 
-    def __init__(
-        self,
-        *,
-        attention: bool = False,
-        window: int = 32,
-        normalize: Literal["window", "global"] = "window",
-        shortcuts: bool = True,
-        loss: Literal["huber", "squared_error"] = "huber",
-        quantiles: Sequence[float] | None = None,
-        hidden_size: int = 32,
-        dropout: float = 0.1,
-        calendar: bool = True,
-        max_epochs: int = 200,
-        patience: int = 6,
-        validation_fraction: float = 0.15,
-        learning_rate: float = 0.003,
-        weight_decay: float = 0.05,
-        batch_size: int | Literal["auto"] = "auto",
-        warm_start: bool = False,
-        callbacks: list[Any] | None = None,
-        checkpoint: str | PathLike[str] | None = None,
-        device: str = "auto",
-        mixed_precision: bool = False,
-        random_state: Seed = None,
-        verbose: int | Literal["auto"] = "auto",
-    ) -> None:
-        self.attention = attention
-        self.window = window
-        self.normalize = normalize
-        self.shortcuts = shortcuts
-        self.loss = loss
-        self.quantiles = quantiles
-        self.hidden_size = hidden_size
-        self.dropout = dropout
-        self.calendar = calendar
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.validation_fraction = validation_fraction
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.batch_size = batch_size
-        self.warm_start = warm_start
-        self.callbacks = callbacks
-        self.checkpoint = checkpoint
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.random_state = random_state
-        self.verbose = verbose
+    attention: bool = False
 
     def _build_encoder(self, n_inputs: int) -> nn.Module:
         return (Attain if self.attention else TimeAwareLSTM)(n_inputs, self.hidden_size)

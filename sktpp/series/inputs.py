@@ -9,7 +9,7 @@ import numpy as np
 from sktpp._utils.arrays import Array, take_or
 from sktpp._utils.scaling import median_gap
 from sktpp._utils.storage import Stored
-from sktpp.base.estimator import Table
+from sktpp.base import Table
 from sktpp.process.calendar import YEAR, require_dates, waves
 
 _CYCLES = {1.0: (1, 1 / 2, 1 / 3), 7.0: (7, 7 / 2, 7 / 3), YEAR: (YEAR, YEAR / 2)}

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from os import PathLike
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,39 +17,54 @@ from torch import Tensor, nn
 
 from sktpp._utils.arrays import Array
 from sktpp._utils.limits import allocate, check_size
-from sktpp._utils.parameters import COUNT, FLAG, NONE, PROBABILITY, list_of, one_of
-from sktpp.base import BaseSeriesRegressor
-from sktpp.base.estimator import Table
+from sktpp._utils.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, one_of
+from sktpp.base import BaseSeriesRegressor, Table
 from sktpp.history.labels import take_labels
-from sktpp.history.table import read_horizon
 from sktpp.series.batches import RowBatches
 from sktpp.series.inputs import Window, WindowReader, spread_sample
 from sktpp.series.linear import LinearPath
 from sktpp.series.networks import SeriesNetwork
 from sktpp.training.batches import to_tensor
-from sktpp.training.model import NeuralModel
+from sktpp.training.trainer import TRAINING_RULES, placed_module, train
 
 _CHUNK = 2**19
 """How many values of windows are read at once."""
 
 
-class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
+@dataclass(kw_only=True, eq=False, repr=False)
+class BaseNeuralRegressor(BaseSeriesRegressor):
     """Base of the neural series regressors, which implement `_build_encoder`."""
 
+    _uses_covariates = True
     _rules: ClassVar = {
         "window": COUNT,
         "normalize": one_of("window", "global"),
-        "shortcuts": FLAG,
         "loss": one_of("huber", "squared_error"),
         "quantiles": NONE | list_of(PROBABILITY),
-        **NeuralModel._rules,
+        **TRAINING_RULES,
     }
 
-    window: int
-    normalize: str
-    shortcuts: bool
-    loss: str
-    quantiles: Any
+    window: int = 32
+    normalize: Literal["window", "global"] = "window"
+    shortcuts: bool = True
+    loss: Literal["huber", "squared_error"] = "huber"
+    quantiles: Sequence[float] | None = None
+    hidden_size: int = 32
+    dropout: float = 0.1
+    calendar: bool = True
+    max_epochs: int = 200
+    patience: int = 6
+    validation_fraction: float = 0.15
+    learning_rate: float = 0.003
+    weight_decay: float = 0.05
+    batch_size: int | Literal["auto"] = "auto"
+    warm_start: bool = False
+    callbacks: list[Any] | None = None
+    checkpoint: str | PathLike[str] | None = None
+    device: str = "auto"
+    mixed_precision: bool = False
+    random_state: Seed = None
+    verbose: int | Literal["auto"] = "auto"
 
     @abstractmethod
     def _build_encoder(self, n_inputs: int) -> nn.Module:
@@ -93,7 +110,8 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         size = self.batch_size
         size = int(np.clip(2 * len(horizon) ** 0.5, 16, 256)) if isinstance(size, str) else size
         totals = weights * (~np.isnan(targets)).sum(axis=1)
-        self._train(
+        train(
+            self,
             build,
             table,
             (horizon, targets, weights),
@@ -168,12 +186,13 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
     def _run(self, table: Table, horizon: Array) -> Iterator[tuple[slice, Array, Any]]:
         """Yield some rows, their predictions followed by the quantiles, and their attention."""
         if horizon.max(initial=0) > 2 * self.max_horizon_:
+            asked, longest = np.array([horizon.max(), self.max_horizon_]) / table.user_unit
             warnings.warn(
-                f"X asks for horizon={horizon.max() / table.factor:g}, far beyond the longest in "
-                f"training, {self.max_horizon_ / table.factor:g}. Add it to make_xy's horizon.",
+                f"X asks for horizon={asked:g}, far beyond the longest in training, {longest:g}. "
+                "Add it to make_xy's horizon.",
                 stacklevel=2,
             )
-        network, device = self._placed_module()
+        network, device = placed_module(self)
         size = max(1, _CHUNK // (self.reader_.length * max(len(self.value_names_), 8)))
         for first in range(0, len(horizon), size):
             rows = slice(first, first + size)
@@ -205,7 +224,7 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         table = self._read_table(X)
         if not len(self.quantiles_):
             raise ValueError("The model has no quantiles. Refit it with quantiles=[0.1, 0.9].")
-        outputs = self._outputs(table, read_horizon(X) * table.factor)[..., 1:]
+        outputs = self._outputs(table, table.horizons(X))[..., 1:]
         columns = pd.Index(self.quantiles_, name="quantile")
         if not self._is_flat_:
             targets = self.target_names_ or range(len(self.sources_))
@@ -222,7 +241,7 @@ class BaseNeuralRegressor(NeuralModel, BaseSeriesRegressor):
         store, shape = table.rows.store, (len(X), self.reader_.length)
         check_size("The attention weights", (*shape, 5), "Ask for fewer rows at a time.")
         weights = np.empty(shape)
-        for part, _, attention in self._run(table, read_horizon(X) * table.factor):
+        for part, _, attention in self._run(table, table.horizons(X)):
             if attention is None:
                 raise ValueError("The model has no attention. Refit it with attention=True.")
             weights[part] = attention.cpu().numpy()

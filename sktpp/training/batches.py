@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import Dataset
 
 from sktpp._utils.arrays import Array
-from sktpp.history.rows import Rows
+from sktpp.base import Rows
 
 _MOST_HELD_OUT = 50_000
 

@@ -11,7 +11,7 @@ import numpy as np
 from sktpp._utils.arrays import Array
 from sktpp._utils.parameters import make_rng
 from sktpp._utils.storage import FORMAT
-from sktpp.base.estimator import Table
+from sktpp.base import Table
 from sktpp.history.rows import FIELDS
 from sktpp.training.fingerprint import fingerprint
 from sktpp.training.processes import ProcessGroup

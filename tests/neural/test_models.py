@@ -112,7 +112,7 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
         make_hawkes([1, 1], np.eye(2) / 2, 1, 350, random_state=0), time="time", event="event"
     )
     model = estimator.fit(X, y)
-    tokens, _, lasts = model._tokenize(model._read_table(X), torch.device("cpu"))
+    tokens, _, lasts = model._tokenize(model.process_.read(X), torch.device("cpu"))
     with torch.no_grad():
         whole = model.module_.encode(tokens.at(np.arange(len(tokens.types))[None]))[0][0]
         for chosen in (lasts, lasts[[3, 700, 1200]]):

@@ -1,0 +1,198 @@
+"""Training a torch module through a skorch net, for any estimator that has one."""
+
+import copy
+import math
+import os
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from skorch.callbacks import Callback, GradientNormClipping, PrintLog
+from skorch.history import History
+from torch import nn
+
+from sktpp._utils.arrays import Array
+from sktpp._utils.parameters import (
+    COUNT,
+    DEVICE,
+    FLAG,
+    FRACTION,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    SEED,
+    Rule,
+    at_least,
+    make_rng,
+    one_of,
+)
+from sktpp.base import Table
+from sktpp.training.batches import Batches, hold_out
+from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
+from sktpp.training.checkpoint import FitCheckpoint
+from sktpp.training.devices import find_device, repeatable
+from sktpp.training.identity import name_fit
+from sktpp.training.net import Net
+from sktpp.training.noise import lend_generator, seeded_initialisation
+from sktpp.training.precision import Float32ByDefault
+from sktpp.training.processes import ProcessGroup, join_processes
+from sktpp.training.user_callbacks import check_callback, copy_callbacks, is_stock, without_name
+from sktpp.training.warm_start import CatchUp
+
+_LEAST_GAIN = 3e-4
+"""The least fall in validation loss that counts as progress."""
+
+
+def _is_callback(item: Any) -> bool:
+    return isinstance(without_name(item), Callback)
+
+
+TRAINING_RULES = {
+    "hidden_size": COUNT,
+    "dropout": FRACTION,
+    "calendar": FLAG,
+    "shortcuts": FLAG,
+    "max_epochs": COUNT,
+    "patience": COUNT,
+    "validation_fraction": FRACTION,
+    "learning_rate": POSITIVE,
+    "weight_decay": NON_NEGATIVE,
+    "batch_size": one_of("auto") | COUNT,
+    "warm_start": FLAG,
+    "callbacks": NONE
+    | Rule(
+        lambda items: isinstance(items, list | tuple) and all(map(_is_callback, items)),
+        "a list of skorch callbacks",
+    ),
+    "checkpoint": NONE | Rule(lambda path: isinstance(path, str | os.PathLike), "a folder"),
+    "device": one_of("accelerate") | DEVICE,
+    "mixed_precision": FLAG,
+    "random_state": SEED,
+    "verbose": one_of("auto") | FLAG | at_least(0),
+}
+"""What the parameters that all neural estimators share may be."""
+
+
+def train(
+    model: Any,
+    build: Callable[[], nn.Module],
+    table: Table,
+    wanted: tuple[Array, ...],
+    batches: Callable[[Array, np.random.Generator | None, torch.device], Batches],
+) -> None:
+    """Train the module from `build`, or with `warm_start` a copy of the last one.
+
+    `batches` serves some positions of the sorted table, shuffled if it is given a generator.
+    `wanted` is all else that they depend on, such as the classes and the weights.
+
+    The estimator `model` has the parameters of `TRAINING_RULES`. It gains the attributes `module_`,
+    which is on the CPU, `history_` and `n_iter_`.
+    """
+    processes = join_processes(model.device)
+    device = processes.device
+    checkpoint = None
+    if model.checkpoint is not None or processes.size > 1:
+        name = name_fit(model, table, wanted, processes)
+        if model.checkpoint is not None:
+            checkpoint = FitCheckpoint(Path(model.checkpoint, f"{name}.pt"), processes)
+    seed = processes.gather(int(make_rng(model.random_state).integers(2**63)))[0]
+    seed = checkpoint.saved["seed"] if checkpoint and checkpoint.saved else seed
+    if hasattr(model, "module_"):
+        model.module_ = copy.deepcopy(model.module_)  # The last model must survive a failure.
+    else:
+        with seeded_initialisation(seed), Float32ByDefault():
+            model.module_ = build()
+        model.history_ = History()
+        model._split_seed_ = seed
+    # A warm start must not validate on rows that it has trained on.
+    is_held = hold_out(table.rows, model.validation_fraction, make_rng(model._split_seed_))
+    rng = np.random.default_rng([seed, len(model.history_)])
+    training = batches(np.flatnonzero(~is_held), rng, device)
+    training.share = processes.rank, processes.size
+    valid = None
+    if is_held.any():
+        valid = batches(np.flatnonzero(is_held), None, device)
+        valid.share = training.share
+    noise = torch.Generator(device).manual_seed(int(rng.integers(2**63)) + processes.rank)
+
+    progress = Progress(type(model).__name__, model.verbose == "auto")
+    callbacks = [FiniteLoss(), Averaging()]
+    callbacks += [progress] if model.verbose in ("auto", 1) and processes.rank == 0 else []
+    callbacks += _make_steering_callbacks(model, has_validation=valid is not None)
+    callbacks += [checkpoint.follow(seed, rng, noise)] if checkpoint else []
+    net = _make_net(model, processes, (training, valid), callbacks, seed)
+    lend_generator(model.module_, noise)
+    with closing(progress), repeatable(device), torch.enable_grad():
+        net.run(training)
+    lend_generator(model.module_, None)
+    model.module_.cpu().eval().zero_grad()
+    model.n_iter_ = net.n_epochs
+    model.history_ = History({**epoch, "batches": []} for epoch in net.history)
+
+
+def _make_steering_callbacks(model: Any, has_validation: bool) -> list[Any]:
+    """Return early stopping, followed by copies of the user's callbacks.
+
+    In that order a scheduler has the last word on the learning rate, and what a callback
+    saves at the end of the fit is the model that is kept.
+    """
+    items = copy_callbacks(model.callbacks or [])
+    given = [without_name(item) for item in items]
+    for callback in given:
+        check_callback(callback)
+    items.append(CatchUp(given))
+    if not has_validation:
+        return items
+    user_picks_epoch = any(
+        is_stock(each) and getattr(each, "load_best", False) and each.monitor is not None
+        for each in given
+    )
+    plateau = Plateau(
+        patience=model.patience,
+        threshold=_LEAST_GAIN,
+        threshold_mode="abs",
+        load_best=not user_picks_epoch,
+    )
+    return [plateau, *items]
+
+
+def _make_net(
+    model: Any, processes: ProcessGroup, split: tuple[Any, Any], callbacks: list[Any], seed: int
+) -> Net:
+    given = [without_name(item) for item in callbacks]
+    user_prints = any(isinstance(each, PrintLog) and each.sink is print for each in given)
+    prints_epochs = bool(model.verbose) if user_prints else model.verbose not in ("auto", 0, 1)
+    net = Net(
+        model.module_,
+        criterion=nn.Identity,  # The module returns its own loss.
+        optimizer=torch.optim.AdamW,
+        optimizer__weight_decay=model.weight_decay,
+        optimizer__betas=(0.9, 0.99),
+        optimizer__fused=True,
+        lr=model.learning_rate,
+        max_epochs=model.max_epochs,
+        batch_size=1,  # Each item of the data sets is a whole batch.
+        train_split=lambda *args, **kwargs: split,
+        callbacks=callbacks,
+        callbacks__print_log=None if user_prints else PrintLog(),
+        verbose=int(prints_epochs and processes.rank == 0),
+        device=processes.device,
+    ).initialize()
+    net.processes = processes
+    net.seed = seed
+    net.mixed_precision = model.mixed_precision and processes.device.type == "cuda"
+    if any(isinstance(each, GradientNormClipping) and each.gradient_clip_value for each in given):
+        net.max_gradient_norm = math.inf  # The user's limit replaces ours.
+    net.set_history(model.history_)
+    return net
+
+
+def placed_module(model: Any) -> tuple[Any, torch.device]:
+    """Return the module on the device to predict on: the CPU if the chosen one is absent."""
+    device = find_device("auto" if model.device == "accelerate" else model.device, strict=False)
+    if device.type == "cpu":
+        return model.module_, device
+    return copy.deepcopy(model.module_).to(device), device
