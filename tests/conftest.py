@@ -6,6 +6,7 @@ import torch
 from hypothesis import settings
 from sklearn.base import clone
 
+from tests.pretend_device import pretending
 from tests.support import ESTIMATORS
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, database=None)
@@ -13,9 +14,17 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+@pytest.fixture
+def pretend_device():
+    """Pretend to have a GPU, even beside a real one. It counts `uploads` and `waits`."""
+    with pretending() as device:
+        yield device
+
+
+@pytest.fixture(autouse=True)
+def _device_for_gpu_tests(request):
+    if request.node.get_closest_marker("gpu") and not torch.cuda.is_available():
+        request.getfixturevalue("pretend_device")
 
 
 @pytest.fixture(scope="session")
