@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from sktpp.history import last_records, make_x, make_xy
 
 if TYPE_CHECKING:
-    from sktpp.meta import NextEventClassifier, WaitingTimeRegressor, unwrap
-    from sktpp.baselines import LastValueRegressor, MarkovRenewalEstimator, PoissonEstimator
     from sktpp._utils.cluster import dask_backend
+    from sktpp.baselines import LastValueRegressor, MarkovRenewalEstimator, PoissonEstimator
     from sktpp.hawkes import HawkesExpEstimator, HawkesGaussianEstimator
+    from sktpp.meta import NextEventClassifier, WaitingTimeRegressor, unwrap
     from sktpp.model_selection import SequenceKFold, TemporalSplit
     from sktpp.neural import (
         GapMixtureEstimator,

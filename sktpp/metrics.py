@@ -10,8 +10,6 @@ waits are not under-counted. On a table with ``target="remaining"`` they measure
 finish.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Splitters that keep a row's future out of its training set."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any

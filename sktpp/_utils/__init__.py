@@ -1,2 +1,1 @@
 """Plumbing that knows nothing of logs or models."""
-

@@ -1,7 +1,5 @@
 """Running joblib's tasks on Dask so that a lost worker costs only time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial

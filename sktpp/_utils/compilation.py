@@ -1,7 +1,5 @@
 """Compiling loops with numba."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from functools import cache

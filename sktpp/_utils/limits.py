@@ -1,7 +1,5 @@
 """Refusing, before the work starts, a request that cannot fit in memory."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

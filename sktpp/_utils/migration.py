@@ -6,6 +6,7 @@ its module is gone and is listed here. Format 0 has no stamp, and the same conte
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from numbers import Integral
@@ -23,8 +24,12 @@ _GONE_MODULES = {
     "sktpp.base.covariates": ["CovariateEncoder", "_Category", "_Number"],
     "sktpp.base.endings": ["Endings"],
     "sktpp.base.faces": ["NextEventClassifier", "WaitingTimeRegressor"],
-    "sktpp.base.unwrapping": ["Unwrapped"],
+    "sktpp.base.hazard": ["Hazard"],
+    "sktpp.base.unwrapping": ["Unwrapped", "unwrap"],
+    "sktpp.cluster": ["dask_backend"],
 }
+_PUBLIC_HOMES = {"Hazard": "sktpp.base", "dask_backend": "sktpp", "unwrap": "sktpp"}
+"""Where those are that a file can only refer to, since they have no instances of their own."""
 
 
 class _GoneModules(MetaPathFinder, Loader):
@@ -35,7 +40,10 @@ class _GoneModules(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         for name in _GONE_MODULES[module.__name__]:
-            setattr(module, name, find_class(name))
+            if name in _PUBLIC_HOMES:
+                setattr(module, name, getattr(import_module(_PUBLIC_HOMES[name]), name))
+            else:
+                setattr(module, name, find_class(name))
 
 
 sys.meta_path.append(_GoneModules())
@@ -66,7 +74,11 @@ def _upgrade_rows(state: Attributes) -> None:
     rows = find_class("Rows")(**state, knows_tick=None)
     is_silent = rows.cutoff > rows.origin if len(store.ids) else False
     is_placed = np.isin(rows.cutoff, store.cutoffs) | is_live
-    state["knows_tick"] = (is_silent & is_placed) | (store.schema.target == "count")
+    # Only `as_of` makes the watch outlast a sequence's last record in a live table.
+    has_records = np.diff(store.offsets) > 0
+    has_as_of = np.any(store.ends[has_records] > store.times[store.offsets[1:][has_records] - 1])
+    is_count = store.schema.target == "count"
+    state["knows_tick"] = (is_silent & is_placed) | (is_live & has_as_of) | is_count
 
 
 def _upgrade_process(state: Attributes) -> None:

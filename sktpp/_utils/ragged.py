@@ -1,7 +1,5 @@
 """Ragged arrays: operations on runs, which are consecutive stretches of one flat array."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import DTypeLike
 

@@ -1,7 +1,5 @@
 """What every estimator shares: checked parameters, an all-or-nothing fit, and its table's form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import wraps

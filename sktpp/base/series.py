@@ -1,7 +1,5 @@
 """The methods of every series regressor."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, Self
 

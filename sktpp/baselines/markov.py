@@ -1,7 +1,5 @@
 """The Markov renewal process."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Public logs and series, pinned by commit and checksum."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from os import PathLike

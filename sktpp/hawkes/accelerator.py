@@ -1,7 +1,5 @@
 """The solver's heavy steps in torch, for a GPU."""
 
-from __future__ import annotations
-
 import torch
 
 from sktpp._utils.arrays import Array

@@ -1,7 +1,5 @@
 """The Hawkes estimators."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np

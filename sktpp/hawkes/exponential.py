@@ -1,7 +1,5 @@
 """Exponential kernels, whose sums over a history follow a recursion."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The baseline, adjacency and decays of a process with exponential kernels."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

@@ -1,7 +1,5 @@
 """What Hawkes estimators share, whatever their kernels."""
 
-from __future__ import annotations
-
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping

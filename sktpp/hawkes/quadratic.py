@@ -1,7 +1,5 @@
 """The Newton step: the top of a quadratic, among non-negative points."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sktpp._utils.arrays import Array

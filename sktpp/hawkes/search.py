@@ -1,7 +1,5 @@
 """Maximising the profile likelihood over the decay and the effects of marks and covariates."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

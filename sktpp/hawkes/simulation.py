@@ -1,7 +1,5 @@
 """Exact simulation of Hawkes processes with exponential kernels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -10,8 +10,6 @@ the penalised log-likelihood is
 that lives on a GPU.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

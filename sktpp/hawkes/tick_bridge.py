@@ -1,7 +1,5 @@
 """Moving data and fitted models between tick and sktpp."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

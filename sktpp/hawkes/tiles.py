@@ -5,8 +5,6 @@ of arrays, of shapes ``(n_tiles, n_columns, TILE)`` and ``(n_tiles, TILE)``. In 
 object with `slope` and `curvature` methods, such as one on a GPU.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`make_xy` and `make_x`: from a log to a table with one row per prediction."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from typing import Any, get_args
 

@@ -1,7 +1,5 @@
 """A `y` of text with censored rows, which explains itself to tools that cannot take it."""
 
-from __future__ import annotations
-
 from typing import Any, SupportsIndex
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turning a table's covariates into a numeric matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 

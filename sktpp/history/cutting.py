@@ -1,7 +1,5 @@
 """Cutting a log into rows: one per wait, per reading to forecast, or per open sequence."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

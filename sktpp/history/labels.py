@@ -1,7 +1,5 @@
 """Ids, event types and categories: comparing them, and looking them up."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections.abc import Hashable
 from typing import Any

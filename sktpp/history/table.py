@@ -1,7 +1,5 @@
 """Reading a table back: what estimators, transformers and splitters see of `X`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What rows' outcomes are, in the form of each kind of target."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reaching the model inside a search or a pipeline."""
 
-from __future__ import annotations
-
 import inspect
 from functools import wraps
 from typing import Any

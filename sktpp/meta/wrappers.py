@@ -1,7 +1,5 @@
 """A point process as a classifier of next types, and as a regressor of waits."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, Self
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Transformer Hawkes and self-attentive Hawkes processes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 

@@ -5,8 +5,6 @@ memory after that many tokens of each sequence. Passing the memory back continue
 memory is a tuple of tensors whose first axis runs over the sequences.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A recurrent point process that models the gap's distribution directly."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar
 

@@ -1,7 +1,5 @@
 """Heads, which turn a row's state into a hazard. Times are in typical gaps."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

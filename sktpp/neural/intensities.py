@@ -1,7 +1,5 @@
 """Softplus intensities, with exact integrals so that training cannot exploit a quadrature."""
 
-from __future__ import annotations
-
 import math
 from abc import abstractmethod
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """A mixture of log-normal gaps, each with its own classes, in closed form throughout."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """The network of a neural point process: an embedding, an encoder and a head."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F

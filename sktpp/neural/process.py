@@ -1,7 +1,5 @@
 """What neural point processes share. A model only assembles an encoder and a head."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

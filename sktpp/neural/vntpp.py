@@ -1,7 +1,5 @@
 """The variational neural temporal point process of Eom, Lee and Choi."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, cast
 

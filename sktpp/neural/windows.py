@@ -1,7 +1,5 @@
 """Training batches: windows of tokens, of about equal length, under a budget."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What all displays share."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from textwrap import fill

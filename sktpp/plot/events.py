@@ -1,7 +1,5 @@
 """Displays of events, and of what a process expects of them."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np

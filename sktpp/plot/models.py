@@ -1,7 +1,5 @@
 """Displays of what a model has learned."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import numpy as np

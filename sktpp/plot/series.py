@@ -1,7 +1,5 @@
 """Displays of series."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Event sequences that are far busier than the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How far a column's real extremes lie from what a tracker expects."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.ndimage import maximum_filter1d
 

@@ -1,7 +1,5 @@
 """Histories as plain numeric columns, for any scikit-learn model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Self

@@ -1,7 +1,5 @@
 """Removing outlying values, and sparing the fit from outlying sequences."""
 
-from __future__ import annotations
-
 from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self

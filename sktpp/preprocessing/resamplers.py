@@ -1,7 +1,5 @@
 """Changing the spacing of a series' histories."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 

@@ -1,7 +1,5 @@
 """Telling the far end of a long tail from errors that lie beyond it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

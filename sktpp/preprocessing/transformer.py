@@ -1,7 +1,5 @@
 """The base of transformers that change the histories and nothing else."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, Self
 

@@ -1,2 +1,1 @@
 """What all point processes share: hazards, clocks that tick, marks and simulation."""
-

@@ -1,7 +1,5 @@
 """Places in the calendar as numbers. Times are `Clock.wall_days`; periods are in days."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

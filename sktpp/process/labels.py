@@ -1,7 +1,5 @@
 """Reading a point process's `y`, and checking it against the table's own outcomes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

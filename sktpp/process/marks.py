@@ -1,7 +1,5 @@
 """The distribution of events' marks, kept so that no single record's can be read from it."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.special import expit
 

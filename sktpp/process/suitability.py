@@ -1,7 +1,5 @@
 """Refusing a table that was built otherwise than the one a model learned from."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Training batches of a series: rows drawn at random."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The attention-LSTM and the time-aware LSTMs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 

@@ -4,8 +4,6 @@ An encoder takes steps of shape ``(rows, length, inputs)``, the gaps before them
 real. It returns a summary of the window, its last state, and any attention weights.
 """
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """What the neural series regressors share. A model only chooses its encoder."""
 
-from __future__ import annotations
-
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The form in which data reaches skorch, and the split that early stopping needs."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The skorch callbacks that every fit uses."""
 
-from __future__ import annotations
-
 import math
 import multiprocessing
 import sys

@@ -1,7 +1,5 @@
 """Choosing a torch device."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

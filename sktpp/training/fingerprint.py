@@ -4,8 +4,6 @@
 lambda, and writes a set in an order that changes from process to process.
 """
 
-from __future__ import annotations
-
 import copyreg
 import hashlib
 import inspect

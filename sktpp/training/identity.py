@@ -1,7 +1,5 @@
 """Telling whether two processes, or two runs, are making the same fit."""
 
-from __future__ import annotations
-
 import copy
 import hashlib
 from typing import Any

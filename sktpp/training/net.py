@@ -1,7 +1,5 @@
 """The skorch net."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """Random numbers for training that never touch torch's global state."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Building networks in float32, whatever torch's default type is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The processes that train one network: this one alone, or all that a launcher started."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

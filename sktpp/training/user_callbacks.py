@@ -1,7 +1,5 @@
 """Checking and copying the callbacks that the user gives."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import Any

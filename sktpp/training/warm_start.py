@@ -1,7 +1,5 @@
 """Bringing the user's callbacks up to the epoch at which a warm start begins."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from skorch.callbacks import Callback, Checkpoint, Freezer, LRScheduler, Unfreezer

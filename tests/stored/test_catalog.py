@@ -90,14 +90,11 @@ def results(name, X, y):
 
 
 @each("table")
-def test_a_stored_table_works_as_a_rebuilt_one(version, name, request):
+def test_a_stored_table_works_as_a_rebuilt_one(version, name):
     _, X, y = load(version, name)
     new_X, new_y = catalog.table(name.removeprefix("table-"))
     assert_same(catalog.ask(name, None, X, y), catalog.ask(name, None, new_X, new_y))
     assert pd.concat([X, new_X])["history"].dtype == new_X["history"].dtype
-    if name == "table-live-days":
-        reason = "A stored row whose as_of is the time of its last record does not know its tick."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
     if len(X):
         assert_same(results(name, X, y), results(name, new_X, new_y))
 

@@ -1,7 +1,5 @@
 """Telling whether the sequences of a log can all have existed since one `start`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

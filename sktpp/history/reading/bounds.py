@@ -1,7 +1,5 @@
 """When watching began and stopped: one time for all sequences, or a column with one each."""
 
-from __future__ import annotations
-
 from numbers import Integral
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reading and checking single columns of the user's log."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Hashable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Logs that `sample` drew, in which one sequence's id stands on several paths."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """From the user's frame to a store: sorting the records and settling when each was watched."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any

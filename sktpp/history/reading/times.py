@@ -1,7 +1,5 @@
 """Reading times and durations as people keep them, without guessing."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from typing import Any
