@@ -21,7 +21,7 @@ CACHE_BLOCK = 2**14
 """So many entries' temporary arrays stay in the processor's cache."""
 
 
-def take_or(values: Array, positions: Array, fill: Any) -> Array:
+def take_or(values: Array, positions: IntArray, fill: Any) -> Array:
     """Return ``values[positions]``, with `fill` where a position is negative."""
     if not len(values):
         return np.full((*positions.shape, *values.shape[1:]), fill, values.dtype)

@@ -1,15 +1,19 @@
 """Refusing, before the work starts, a request that cannot fit in memory."""
 
 import math
-from typing import Any
 
 import numpy as np
+
+from sktpp._utils.arrays import FloatArray
 
 MAX_BYTES = 8 * 2**30
 """The largest single array that a request may need."""
 MAX_RECORDS = 10**9
+"""A record's position plus its sequence's must fit in 32 bits."""
 MAX_TYPES = 5_000
+"""Models hold a number for each pair of types."""
 MAX_CATEGORIES = 200
+"""Each category of a covariate takes a column."""
 
 
 def check_size(what: str, shape: tuple[int, ...], way_out: str, itemsize: int = 8) -> None:
@@ -22,7 +26,7 @@ def check_size(what: str, shape: tuple[int, ...], way_out: str, itemsize: int = 
         )
 
 
-def allocate(method: str, *shape: int) -> Any:
+def allocate(method: str, *shape: int) -> FloatArray:
     """Return an empty result for `method`, or raise if it would pass `MAX_BYTES`."""
     check_size(f"The result of {method}", shape, "Ask for fewer rows at a time.")
     return np.empty(shape)

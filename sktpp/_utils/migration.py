@@ -115,8 +115,6 @@ def _upgrade_grid(state: Attributes) -> None:
 
 
 _ADDED: dict[str, Attributes] = {
-    "BaseNeuralProcess": {"checkpoint": None},
-    "BaseNeuralRegressor": {"checkpoint": None},
     "MixtureHead": {"stride": 1.0},
     "Network": {"pace": 1.0},
     "Tracker": {"tail_size": 0.0, "is_restless": False},

@@ -1,13 +1,11 @@
 """Rules for parameters, so that a senseless one gets an error that names it."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pandas.api.types import is_list_like
@@ -22,8 +20,8 @@ class Rule:
     accepts: Callable[[Any], bool]
     words: str
 
-    def __or__(self, other: Rule) -> Rule:
-        return Rule(
+    def __or__(self, other: Self) -> Self:
+        return type(self)(
             lambda value: self.accepts(value) or other.accepts(value),
             f"{self.words} or {other.words}",
         )

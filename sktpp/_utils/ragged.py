@@ -3,32 +3,34 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, BoolArray, IntArray
 
 
-def run_offsets(lengths: Array) -> Array:
+def run_offsets(lengths: IntArray) -> IntArray:
     """Return where each run starts, followed by the total length."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
-def run_ranges(starts: Array | int, lengths: Array, dtype: DTypeLike = np.int64) -> Array:
+def run_ranges(starts: IntArray | int, lengths: IntArray, dtype: DTypeLike = np.int64) -> IntArray:
     """Concatenate ``arange(start, start + length)`` over all runs."""
     offsets = run_offsets(lengths)
-    ranges, shifts = np.arange(offsets[-1], dtype=dtype), (starts - offsets[:-1]).astype(dtype)
+    ranges = np.arange(offsets[-1], dtype=dtype)
+    shifts = (starts - offsets[:-1]).astype(dtype)
     ranges += shifts if len(shifts) == 1 else np.repeat(shifts, lengths)
     return ranges
 
 
 def search_runs(
-    values: Array, low: Array, high: Array, targets: Array, side: str = "left"
-) -> Array:
+    values: Array, low: IntArray, high: IntArray, targets: Array, side: str = "left"
+) -> IntArray:
     """Find the first position in each sorted ``values[low:high]`` at or above its target.
 
     With ``side="right"``, the first above it. Returns `high` where there is none.
     """
-    position, precedes = low.astype(np.int64), np.less if side == "left" else np.less_equal
+    position = low.astype(np.int64)
+    precedes = np.less if side == "left" else np.less_equal
     for power in reversed(range(int((high - low).max(initial=0)).bit_length())):
         probe = position + (1 << power)
         below = (probe <= high) & precedes(values.take(probe - 1, mode="clip"), targets)
@@ -36,7 +38,7 @@ def search_runs(
     return position
 
 
-def last_where(mask: Array, first: Array) -> Array:
+def last_where(mask: BoolArray, first: IntArray) -> IntArray:
     """Return each position's latest True position in its run so far, or -1.
 
     `first` holds the start of each position's run. `mask` may have trailing columns.

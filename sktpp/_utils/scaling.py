@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sktpp._utils.arrays import Array, FloatArray
+from sktpp._utils.arrays import FloatArray
 
 ROUNDING = 1e-12
 """Floats that differ by less than this share of their scale differ by rounding alone."""
@@ -31,7 +31,7 @@ def standardise(values: FloatArray, centres: Any, spreads: Any) -> FloatArray:
     return np.where(np.isnan(values), 0, divide(values - centres, spreads))
 
 
-def median_gap(gaps: Array) -> float:
+def median_gap(gaps: FloatArray) -> float:
     """Return the median of the positive gaps, or 1 if there are none."""
     positive = gaps[gaps > 0]
     return float(np.median(positive)) if len(positive) else 1.0

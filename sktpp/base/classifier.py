@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.multiclass import unique_labels
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, FloatArray
 from sktpp.base.point_process import BasePointProcess
 from sktpp.history.checks import read_answered, read_weights
 from sktpp.process.labels import next_classes
 
 
-def share_correct(y: Array, predicted: Array, weights: Array | None = None) -> float:
+def share_correct(y: Array, predicted: Array, weights: FloatArray | None = None) -> float:
     """Return the accuracy. scikit-learn's would spend most of a score on sorting text labels."""
     unique_labels(y[:10], predicted[:10])  # Refuses text against numbers.
     return float(np.average(predicted == y, weights=weights))

@@ -46,7 +46,7 @@ _PATH_SIZE = 16
 
 
 class BasePointProcess(TableEstimator, ABC):
-    """Base of point processes. A model implements `_fit`, `_hazards` and `_start`.
+    """Base of point processes. A model implements `_fit` and `_start`.
 
     Waits, rates and densities are in the unit of the table that is passed. Simulating methods raise
     a RuntimeError, which names the rows, if a continuation passes `max_events`. A row's random
@@ -85,12 +85,15 @@ class BasePointProcess(TableEstimator, ABC):
         """Learn from rows sorted by sequence and time, their classes and positive weights."""
 
     @abstractmethod
-    def _hazards(self, table: Table) -> Iterator[tuple[IntArray, Hazard]]:
-        """Yield the positions of some of the sorted rows and their hazard, until all are done."""
-
-    @abstractmethod
     def _start(self, table: Table) -> State:
         """Return the state of sorted rows at their last records."""
+
+    def _hazards(self, table: Table) -> Iterator[tuple[IntArray, Hazard]]:
+        """Yield the positions of some of the sorted rows and their hazard, until all are done.
+
+        Override it where all the rows' states would not fit in memory together.
+        """
+        yield np.arange(len(table)), self._start(table).hazard()
 
     def _expected_counts(self, table: Table, horizon: FloatArray) -> FloatArray | None:
         """Return the rows' expected counts by class through the tick at `horizon`, if exact."""
@@ -293,7 +296,7 @@ class BasePointProcess(TableEstimator, ABC):
         records : DataFrame
             The row's sequence id, the time, the type and the marks, under the log's names.
             `continuation` numbers the paths, `row` is the label in `X`, and `sample` counts within
-            it. `start` and `end` are the first and last time of the window, which ends early if
+            it. `start` and `end` are the first and last time of the period, which ends early if
             `finished`. A path without events has one record with no time. To fit on the paths,
             pass ``sequence="continuation", start="start", end="end"`` to `make_xy`.
         """

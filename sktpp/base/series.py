@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp._utils.messages import preview
 from sktpp.base.estimator import TableEstimator, atomic_fit
 from sktpp.history.checks import check_kind, read_targets, read_weights
@@ -32,11 +32,13 @@ class BaseSeriesRegressor(RegressorMixin, TableEstimator, ABC):
     _uses_values = True
 
     @abstractmethod
-    def _fit(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
+    def _fit(
+        self, table: Table, horizon: FloatArray, targets: FloatArray, weights: FloatArray
+    ) -> None:
         """Learn from rows sorted by sequence and time. Targets may be NaN."""
 
     @abstractmethod
-    def _predict(self, table: Table, horizon: Array) -> Array:
+    def _predict(self, table: Table, horizon: FloatArray) -> FloatArray:
         """Return predictions of shape ``(n_rows, n_targets)``."""
 
     @atomic_fit
@@ -71,7 +73,7 @@ class BaseSeriesRegressor(RegressorMixin, TableEstimator, ABC):
         self._fit(table[order], horizon[order], targets[order], weights[order])
         return self
 
-    def predict(self, X: pd.DataFrame) -> pd.DataFrame | Array:
+    def predict(self, X: pd.DataFrame) -> pd.DataFrame | FloatArray:
         """Return the values `horizon` after each cutoff: a DataFrame if `y` was one."""
         table = self._read_table(X)
         return self._label(self._predict(table, table.horizons(X)), X)
@@ -93,21 +95,21 @@ class BaseSeriesRegressor(RegressorMixin, TableEstimator, ABC):
         check_is_fitted(self, "covariates_")
         return self._to_table(X, check_kind(read_rows(X), True, type(self).__name__))
 
-    def _label(self, predicted: Array, X: pd.DataFrame) -> pd.DataFrame | Array:
+    def _label(self, predicted: FloatArray, X: pd.DataFrame) -> pd.DataFrame | FloatArray:
         if self.target_names_ is not None:
             return pd.DataFrame(predicted, index=X.index, columns=self.target_names_)
         return predicted[:, 0] if self._is_flat_ else predicted
 
-    def _find_sources(self, table: Table, targets: Array, names: list[Any]) -> Array:
+    def _find_sources(self, table: Table, targets: FloatArray, names: list[Any]) -> IntArray:
         """Match by value, since meta-estimators drop names and users transform targets."""
         sources = np.full(len(names), -1)
         for column, name in enumerate(names):
             known = np.flatnonzero(~np.isnan(targets[:, column]))
-            known = known[:: len(known) // 1000 + 1]
+            known = known[:: len(known) // 1000 + 1]  # A sample tells as much as all.
             outcomes = table.rows.store.logged[table.rows.outcome[known]]
             agreement = np.isclose(outcomes, targets[known, column, None], atol=0).mean(axis=0)
             is_namesake = np.array([name == other for other in self.value_names_])
-            if agreement.max() > 0.5:
+            if agreement.max() > 0.5:  # Of the columns that mostly agree, a namesake wins.
                 sources[column] = np.argmax(agreement + is_namesake * (agreement > 0.5))
         return sources
 

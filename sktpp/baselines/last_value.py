@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sktpp._utils.arrays import Array, FloatArray, take_or
+from sktpp._utils.arrays import FloatArray, take_or
 from sktpp.base import BaseSeriesRegressor, Table
 
 
@@ -15,7 +15,9 @@ class LastValueRegressor(BaseSeriesRegressor):
         Training means, which stand in where a history has no value.
     """
 
-    def _fit(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
+    def _fit(
+        self, table: Table, horizon: FloatArray, targets: FloatArray, weights: FloatArray
+    ) -> None:
         if np.any(self.sources_ < 0):
             raise ValueError(
                 f"Column {np.argmin(self.sources_)} of y matches none of the table's values "

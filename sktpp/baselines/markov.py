@@ -5,13 +5,20 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import exprel
 
-from sktpp._utils.arrays import Array
-from sktpp.base import Table, Ticks
-from sktpp.baselines.steps import StepHazard, StepProcess, overlaps
+from sktpp._utils.arrays import FloatArray, IntArray, sum_by
+from sktpp.base import BasePointProcess, Table, Ticks
+from sktpp.baselines.steps import StepHazard, overlaps
 from sktpp.history.targets import event_gaps
 
+_MOST_BINS = 24
+"""The bins number the cube root of the gaps, as a histogram's do, up to this limit."""
+_MOST_RATES = 2e7
+"""There are fewer bins if the rates would be more than this, or 160 MB."""
+_PRIOR_EVENTS = 5
+"""A bin's shares of the classes are shrunk towards those of all bins as if by so many events."""
 
-class MarkovRenewalEstimator(StepProcess):
+
+class MarkovRenewalEstimator(BasePointProcess):
     """The next type and gap depend on the last type alone.
 
     After each type, each class has a rate that is constant between quantiles of the gaps.
@@ -28,24 +35,25 @@ class MarkovRenewalEstimator(StepProcess):
 
     _learns_gaps = True
 
-    def _fit(self, table: Table, classes: Array, weights: Array) -> None:
+    def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
         gaps = event_gaps(table.rows)
         spans = table.spans(classes)
-        n_states, n_classes = len(self.types_) + 1, len(self.classes_)
-        n_bins = int(np.clip(len(gaps) ** (1 / 3), 1, np.clip(2e7 // n_states // n_classes, 1, 24)))
-        self.edges_ = _find_edges(gaps, n_bins, table.ticks)
+        n_states = len(self.types_) + 1
+        n_classes = len(self.classes_)
+        n_bins = min(len(gaps) ** (1 / 3), _MOST_RATES // n_states // n_classes, _MOST_BINS)
+        self.edges_ = _find_edges(gaps, max(int(n_bins), 1), table.ticks)
         n_bins = len(self.edges_) - 1
 
-        states, events = self.vocabulary_.last_types(table.rows), classes >= 0
+        states = self.vocabulary_.last_types(table.rows)
         silence = np.empty((n_states, n_bins))
         for bin, edges in enumerate(pairwise(self.edges_)):
             inside = overlaps(np.array(edges), spans.begin, spans.silence)[:, 0]
-            silence[:, bin] = np.bincount(states, weights * inside, n_states)
-        spans, weights = spans[events], weights[events]
-        cells = states[events] * n_bins + np.searchsorted(self.edges_, spans.low + spans.width / 2)
-        cells -= 1
-        ticks = np.bincount(cells, weights * spans.width, silence.size).reshape(silence.shape)
-        counts = np.bincount(cells * n_classes + spans.classes, weights, silence.size * n_classes)
+            silence[:, bin] = sum_by(states, weights * inside, n_states)
+        events = classes >= 0
+        spans, weights, states = spans[events], weights[events], states[events]
+        cells = states * n_bins + np.searchsorted(self.edges_, spans.low + spans.width / 2) - 1
+        ticks = sum_by(cells, weights * spans.width, silence.size).reshape(silence.shape)
+        counts = sum_by(cells * n_classes + spans.classes, weights, silence.size * n_classes)
         counts = counts.reshape(n_states, n_bins, n_classes)
 
         # An imagined wait longer than its bin would swamp the real ones in a narrow bin.
@@ -53,14 +61,14 @@ class MarkovRenewalEstimator(StepProcess):
         pooled = _step_rates(counts.sum((0, 2)), silence.sum(0), ticks.sum(0), prior)
         totals = _step_rates(counts.sum(2), silence, ticks, pooled)
         shares = _shrink(counts.sum((0, 1)), np.full(n_classes, 1 / n_classes))
-        shares = _shrink(counts, _shrink(counts.sum(1), shares)[:, None], strength=5)
+        shares = _shrink(counts, _shrink(counts.sum(1), shares)[:, None], _PRIOR_EVENTS)
         self.rates_ = totals[..., None] * shares
 
     def _start(self, table: Table) -> StepHazard:
         return StepHazard(self.rates_, self.edges_, self.vocabulary_.last_types(table.rows))
 
 
-def _find_edges(gaps: Array, n_bins: int, ticks: Ticks) -> Array:
+def _find_edges(gaps: FloatArray, n_bins: int, ticks: Ticks) -> FloatArray:
     """Return edges between ticks, at quantiles of the gaps.
 
     A gap that is so common as to fill half a bin gets one to itself, and so do ties on a coarse
@@ -74,7 +82,9 @@ def _find_edges(gaps: Array, n_bins: int, ticks: Ticks) -> Array:
     return np.concatenate([[0], (cuts[cuts < steps[-1]] + 0.5) * ticks.width, [np.inf]])
 
 
-def _step_rates(counts: Array, silence: Array, ticks: Array, prior: Array) -> Array:
+def _step_rates(
+    counts: FloatArray, silence: FloatArray, ticks: FloatArray, prior: FloatArray
+) -> FloatArray:
     """Estimate constant rates, with one imagined event at the rate `prior`.
 
     An event is only known to lie in its tick, so the share of the tick that was waited through
@@ -88,5 +98,5 @@ def _step_rates(counts: Array, silence: Array, ticks: Array, prior: Array) -> Ar
     return rates
 
 
-def _shrink(counts: Array, prior: Array, strength: float = 1) -> Array:
+def _shrink(counts: FloatArray, prior: FloatArray, strength: float = 1) -> FloatArray:
     return (counts + strength * prior) / (counts.sum(axis=-1, keepdims=True) + strength)

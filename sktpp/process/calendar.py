@@ -1,27 +1,30 @@
-"""Places in the calendar as numbers. Times are `Clock.wall_days`; periods are in days."""
+"""The calendar: a table's time zone, and its dates as numbers.
+
+Times are `Clock.wall_days`; cycles are in days.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp.history.clock import Clock
 
 YEAR = 365.2425
+"""The mean length of a Gregorian year, in days."""
 
 
-def waves(days: Array, periods: Sequence[float]) -> Array:
-    """Return the sine and cosine of each period's phase, along a new last axis."""
-    turns = days[..., None] / np.asarray(periods, np.float64)
+def waves(days: FloatArray, cycles: Sequence[float]) -> FloatArray:
+    """Return the sine and cosine of each cycle's phase, along a new last axis."""
+    turns = days[..., None] / np.asarray(cycles, np.float64)
     angles = (turns - np.floor(turns)).astype(np.float32) * np.float32(2 * np.pi)
-    return np.stack([np.sin(angles), np.cos(angles)], axis=-1).reshape(
-        *days.shape, 2 * len(periods)
-    )
+    pairs = np.stack([np.sin(angles), np.cos(angles)], axis=-1)
+    return pairs.reshape(*days.shape, 2 * len(cycles))
 
 
-def weekdays(days: Array) -> Array:
+def weekdays(days: FloatArray) -> IntArray:
     """Return the day of the week; Monday is 0."""
-    return (np.floor(days + 1e-9).astype(np.int64) + 3) % 7
+    return (np.floor(days + 1e-9).astype(np.int64) + 3) % 7  # Day 0 was a Thursday.
 
 
 def require_dates(clock: Clock) -> None:

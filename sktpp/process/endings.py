@@ -1,19 +1,20 @@
 """The chance that an event finishes its sequence."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import FloatArray, IntArray, take_or
 from sktpp._utils.storage import Stored
 from sktpp.history.rows import Rows
 from sktpp.process.vocabulary import Vocabulary
 
 _PLACES = np.unique(np.geomspace(1, 1e9, 220).astype(np.int64))
 """Edges of the bins of an event's place: one bin each at first, then a tenth wider each."""
+_PRIOR_EVENTS = 2
+"""A finer chance is shrunk towards the coarser as if by so many events, as in Laplace's rule."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,14 @@ class Endings(Stored):
         Chances by ever finer keys, each shrunk towards the one before.
     """
 
-    by_type: Array
+    by_type: FloatArray
     refinements: list[pd.Series]
 
     @classmethod
-    def learn(cls, rows: Rows, weights: Array, vocabulary: Vocabulary) -> Endings | None:
+    def learn(cls, rows: Rows, weights: FloatArray, vocabulary: Vocabulary) -> Self | None:
         """Learn from the training rows; None if the table has no finishes."""
-        store, size = rows.store, len(vocabulary.types) + 1
+        store = rows.store
+        size = len(vocabulary.types) + 1
         if store.schema.terminal is not True:
             is_terminal = np.append(vocabulary.types.isin(store.schema.terminal), 0.0)
             return cls(is_terminal, []) if store.schema.terminal else None
@@ -45,23 +47,26 @@ class Endings(Stored):
         overall = hits.sum() / weights.sum()
         totals = np.bincount(types, weights, size)
         by_type = (np.bincount(types, hits, size) + overall) / (totals + 1)
-        chances, refinements = by_type[types], []
+        chances = by_type[types]
+        refinements = []
         for keys in _keys(types, vocabulary.last_types(rows), rows.stop - rows.first, size):
             groups = pd.DataFrame({"hits": hits, "all": weights, "prior": chances}).groupby(keys)
             sums = groups.sum()
-            refinements.append((sums["hits"] + 2 * groups["prior"].first()) / (sums["all"] + 2))
+            imagined = _PRIOR_EVENTS * groups["prior"].first()
+            refinements.append((sums["hits"] + imagined) / (sums["all"] + _PRIOR_EVENTS))
             chances = refinements[-1].loc[keys].to_numpy()
         return cls(by_type, refinements)
 
-    def chance(self, types: Array, previous: Array, places: Array) -> Array:
-        """Return the chance for events of these types, after `places` earlier records."""
+    def chance(self, types: IntArray, last_types: IntArray, n_records: IntArray) -> FloatArray:
+        """Return the chance for events of these types, given what came before each."""
         chances = self.by_type[types]
-        all_keys = _keys(types, previous, places, len(self.by_type))
-        for keys, table in zip(all_keys, self.refinements, strict=False):
-            chances = take_or(table.to_numpy(), table.index.get_indexer(keys), chances)
+        all_keys = _keys(types, last_types, n_records, len(self.by_type))
+        for keys, finer in zip(all_keys, self.refinements, strict=False):
+            chances = take_or(finer.to_numpy(), finer.index.get_indexer(keys), chances)
         return chances
 
 
-def _keys(types: Array, previous: Array, places: Array, size: int) -> tuple[Array, Array]:
-    placed = np.searchsorted(_PLACES, places, side="right") * size + types
-    return placed, placed * size + previous
+def _keys(types: IntArray, last_types: IntArray, n_records: IntArray, size: int) -> list[IntArray]:
+    """Return a code for each event's type and place, and one for those and the type before."""
+    placed = np.searchsorted(_PLACES, n_records, side="right") * size + types
+    return [placed, placed * size + last_types]

@@ -1,7 +1,5 @@
 """A model's answer for some rows: each class's rate over the wait for the next event."""
 
-from __future__ import annotations
-
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,11 +9,14 @@ import numpy as np
 
 from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp.process import quadrature
+from sktpp.process.quadrature import FOREVER, NOTHING
 from sktpp.process.ticks import Ticks, poisson_room
 from sktpp.process.time_map import Spans
 
-Tensor = Any
+Values = Any
 """An array of the hazard's own library: NumPy, or torch inside a neural model."""
+_N_TICKS = 8
+"""With so many ticks summed exactly, a constant rate's mean is right to 1 part in 1,000."""
 
 
 class Hazard(ABC):
@@ -27,6 +28,7 @@ class Hazard(ABC):
     """
 
     xp: Any = np
+    """The library of its arrays: NumPy or torch."""
     per_row: ClassVar[tuple[str, ...]]
     """The attributes whose first axis runs over rows."""
     is_closed_form: ClassVar[bool] = False
@@ -35,10 +37,10 @@ class Hazard(ABC):
     """The least rate at which an event is scored."""
 
     @abstractmethod
-    def rates(self, times: Tensor) -> Tensor:
+    def rates(self, times: Values) -> Values:
         """Return each class's rate, of shape ``(n_rows, n_times, n_classes)``."""
 
-    def integrals(self, start: Tensor, width: Tensor) -> Tensor:
+    def integrals(self, start: Values, width: Values) -> Values:
         """Return the exact integral of `rates` from `start` to ``start + width``.
 
         Only a hazard that overrides both `integral` and `log_likelihood` can do without.
@@ -51,44 +53,56 @@ class Hazard(ABC):
             setattr(part, name, getattr(self, name)[rows])
         return part
 
-    def total(self, times: Tensor) -> Tensor:
+    def total(self, times: Values) -> Values:
         """Return the rate of any event."""
         return self.rates(times).sum(-1)
 
-    def integral(self, start: Tensor, width: Tensor) -> Tensor:
+    def integral(self, start: Values, width: Values) -> Values:
         """Return the integral of `total`."""
         return self.integrals(start, width).sum(-1)
 
-    def pooled(self) -> Hazard:
+    def pooled(self) -> "Hazard":
         """Return a hazard of the same `total`, with fewer classes if that is faster."""
         return self
 
-    def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    def panel(self, times: Values) -> tuple[Values, Callable[[Values], Values]]:
         """Return `total`, and a function that sums each class's rates over times with weights."""
         rates = self.rates(times)
         return rates.sum(-1), lambda weights: (weights[:, None, :] @ rates)[:, 0]
 
-    def smooth_for(self, times: Tensor) -> Tensor:
+    def smooth_for(self, times: Values) -> Values:
         """Return how far past `times`, one per row, quadrature can step and miss no spike."""
         return self.xp.full_like(times, np.inf)
 
-    def moments(self, elapsed: Tensor, scale: float, n_classes: int) -> tuple[Tensor, Tensor]:
+    def moments(self, elapsed: Values, mean_gap: float, n_classes: int) -> tuple[Values, Values]:
         """Return the mean wait after `elapsed` and the classes' chances, given an event.
 
-        `scale` is a typical gap. With ``n_classes=0`` the chances are not wanted.
+        With ``n_classes=0`` the chances are not wanted.
         """
-        return quadrature.moments(self, elapsed, scale, n_classes)
+        return quadrature.moments(self, elapsed, mean_gap, n_classes)
 
-    def still_to_come(self, begin: Tensor, waits: Tensor, scale: float) -> Tensor:
+    def still_to_come(self, begin: Values, waits: Values, mean_gap: float) -> Values:
         """Return the chance of silence for `waits` after `begin`, given that an event comes."""
-        return quadrature.still_to_come(self, begin, waits, scale)
+        widths = np.column_stack([waits, np.full(len(waits), FOREVER * mean_gap)])
+        integrals = self.pooled().integral(np.broadcast_to(begin[:, None], widths.shape), widths)
+        silent, whole = integrals[:, :-1], integrals[:, -1:]
+        left = np.exp(-silent) * np.expm1(np.minimum(silent - whole, 0))
+        return np.divide(left, np.expm1(-whole), out=np.ones(waits.shape), where=whole > NOTHING)
 
-    def mean_in_ticks(self, begin: Tensor, rest: Tensor, step: float, scale: float) -> Tensor:
+    def mean_in_ticks(self, begin: Values, rest: Values, step: float, mean_gap: float) -> Values:
         """Return the mean wait after `begin` that a clock shows, given an event.
 
         The clock shows 0 for the time `rest`, and then goes on in steps.
         """
-        return quadrature.mean_in_ticks(self, begin, rest, step, scale)
+        ends = rest[:, None] + step * np.arange(_N_TICKS)
+        later = self.still_to_come(begin, ends, mean_gap)
+        means = step * later.sum(axis=1)
+        # Past those ticks, an event is taken to lie anywhere in its tick with equal chance.
+        slow = np.flatnonzero(later[:, -1] > 1e-9)
+        if len(slow):
+            tails, _ = self[slow].moments(begin[slow] + ends[slow, -1], mean_gap, 0)
+            means[slow] += later[slow, -1] * np.maximum(tails - step / 2, 0)
+        return means
 
     def room(self, n_tied: IntArray, ticks: Ticks) -> FloatArray:
         """Return how much of a tick is left after the last of `n_tied` records in it."""
@@ -99,8 +113,8 @@ class Hazard(ABC):
         return poisson_room(rates, n_tied, ticks.width)
 
     def draw(
-        self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self, owners: Values, start: Values, width: Values, uniforms: Values, mean_gap: float
+    ) -> tuple[Values, Values, Values]:
         """Draw the next event of the rows `owners`, which may repeat, from a uniform number each.
 
         Returns whether it falls in the row's window and, for those that do, its time and the
@@ -108,11 +122,12 @@ class Hazard(ABC):
         """
         targets = -np.log1p(-uniforms)
         happens = targets < self.integral(start[:, None], width[:, None])[owners, 0]
-        part, start = self[owners[happens]], start[owners[happens]]
-        times = start + quadrature.invert(part, start, targets[happens], scale)
+        part = self[owners[happens]]
+        start = start[owners[happens]]
+        times = start + quadrature.invert(part, start, targets[happens], mean_gap)
         return happens, times, part.rates(times[:, None])[:, 0]
 
-    def log_likelihood(self, spans: Spans) -> Tensor:
+    def log_likelihood(self, spans: Spans) -> Values:
         r"""Return each row's log-likelihood.
 
         With :math:`\Lambda` the integral over the silence, that is
@@ -130,15 +145,17 @@ class Hazard(ABC):
             widths = [spans.silence] + [step] * spans.n_pieces
             parts = self.integrals(xp.stack(starts, 1), xp.stack(widths, 1))
             totals = parts.sum(-1)
-            silence, totals = totals[:, 0], totals[:, 1:] + xp.finfo(totals.dtype).tiny ** 0.45
+            silence = totals[:, 0]
+            # The gradient divides by the square of this, which must not underflow.
+            totals = totals[:, 1:] + xp.finfo(totals.dtype).tiny ** 0.45
             reached = xp.exp(totals - totals.cumsum(1))
             weights = reached * (-xp.expm1(-totals) / totals) / spans.resolution
             chances = (weights[:, :, None] * parts[:, 1:]).sum(1)
-        return xp.where(spans.has_event, self._log_chance(chances, spans), 0.0) - silence
+        return xp.where(spans.has_event, self._log_chance(chances, spans.classes), 0.0) - silence
 
-    def _log_chance(self, chances: Tensor, spans: Spans) -> Tensor:
+    def _log_chance(self, chances: Values, classes: Values) -> Values:
         """Return the log of each row's chance for its class, or for any if that is unseen."""
-        xp, classes = self.xp, spans.classes
+        xp = self.xp
         own = chances[xp.arange(len(classes), device=classes.device), classes.clip(0)]
         chance = xp.where(classes >= 0, own, chances.sum(-1)) + xp.finfo(own.dtype).tiny ** 0.5
         return xp.log(chance.clip(self.min_rate))

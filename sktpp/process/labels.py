@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import Array, FloatArray, IntArray, take_or
 from sktpp._utils.messages import preview
 from sktpp.history.checks import check_length, check_order
 from sktpp.history.reading.codes import read_codes
-from sktpp.history.rows import Rows
+from sktpp.history.rows import CENSORED, Rows
 from sktpp.history.table import has_other_order, read_rows
 from sktpp.history.targets import make_target, whole_waits
-from sktpp.process.vocabulary import Vocabulary
+from sktpp.process.vocabulary import UNSEEN, Vocabulary
 
-_N_GLANCED = 200
+_N_SAMPLED = 200
 """If so many rows of `y` are their own types, and the indexes agree, `y` is in order."""
 
 
@@ -30,7 +30,7 @@ def as_series(y: Any, n_rows: int) -> pd.Series:
     return y
 
 
-def check_waits(y: Any, rows: Rows) -> Array:
+def check_waits(y: Any, rows: Rows) -> FloatArray:
     """Check that a numeric `y` holds the rows' own waits, and return them."""
     given = pd.to_numeric(as_series(y, len(rows)), errors="coerce")
     given = given.to_numpy(np.float64, na_value=np.nan)
@@ -53,7 +53,8 @@ def read_labels(y: Any, X: pd.DataFrame, rows: Rows) -> pd.Series | None:
     """
     if y is None:
         return None
-    target, given = rows.store.schema.target, y
+    target = rows.store.schema.target
+    given = y
     if target == "count":
         _check_counts(y, rows)
         return None
@@ -74,7 +75,8 @@ def read_labels(y: Any, X: pd.DataFrame, rows: Rows) -> pd.Series | None:
 
 
 def _check_label_order(X: pd.DataFrame, given: Any, y: pd.Series, rows: Rows) -> None:
-    store, some = rows.store, slice(None, None, len(rows) // _N_GLANCED + 1)
+    store = rows.store
+    some = slice(None, None, len(rows) // _N_SAMPLED + 1)
     has_event = rows.outcome[some] >= 0
     own = np.asarray(store.vocabulary)[store.types[rows.outcome[some][has_event]]]
     found = y.array[some][has_event]
@@ -82,11 +84,11 @@ def _check_label_order(X: pd.DataFrame, given: Any, y: pd.Series, rows: Rows) ->
         return
     codes, labels = read_codes(y)
     types = pd.Index(store.vocabulary.tolist()).get_indexer(pd.Index(labels.tolist()))
-    outcomes = take_or(store.types, rows.outcome, -1)
-    check_order(X, given, take_or(np.where(types < 0, -2, types), codes, -1), outcomes[:, None])
+    types = take_or(np.where(types < 0, UNSEEN, types), codes, CENSORED)
+    check_order(X, given, types, take_or(store.types, rows.outcome, CENSORED)[:, None])
 
 
-def next_classes(X: pd.DataFrame, y: Any, vocabulary: Vocabulary | None) -> tuple[Array, Array]:
+def next_classes(X: pd.DataFrame, y: Any, vocabulary: Vocabulary | None) -> tuple[IntArray, Array]:
     """Return the positions of the rows whose wait ends in an event, and that event's class.
 
     Waits are followed past `cutoffs`. Classes are those in `y`, or else what a model with this
@@ -118,7 +120,8 @@ def next_classes(X: pd.DataFrame, y: Any, vocabulary: Vocabulary | None) -> tupl
 
 def _check_counts(y: Any, rows: Rows) -> None:
     check_length(y, len(rows))
-    given, counts = np.asarray(y, np.float64).reshape(len(rows), -1), make_target(rows)
+    given = np.asarray(y, np.float64).reshape(len(rows), -1)
+    counts = make_target(rows)
     # y may hold all the types, some of them, or their total.
     known = np.column_stack([counts, counts.sum(axis=1, skipna=False)]).T
     if not all(any(np.array_equal(column, each, True) for each in known) for column in given.T):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp._utils.ragged import run_offsets
 from sktpp.history.rows import Rows
 
@@ -14,7 +14,7 @@ _GROUP = 5
 """How many records a stored number stands for, as is usual in published statistics."""
 
 
-def blurred_quantiles(values: Array, levels: Array | float) -> Array:
+def blurred_quantiles(values: FloatArray, levels: FloatArray | float) -> FloatArray:
     """Return quantiles of the values, each the mean of a group of neighbours in their order.
 
     The groups do not overlap, so the mean is kept. A value comes back as it is only if a whole
@@ -22,7 +22,8 @@ def blurred_quantiles(values: Array, levels: Array | float) -> Array:
     """
     if len(values) < 2:
         return np.full(np.shape(levels), np.nan)
-    ordered, last = np.sort(values), max(len(values) // _GROUP, 1) - 1
+    ordered = np.sort(values)
+    last = max(len(values) // _GROUP, 1) - 1
     ranks = np.minimum(np.multiply(levels, len(values)).astype(np.int64), len(values) - 1)
     groups = np.minimum(ranks // _GROUP, last)
     low = groups * _GROUP
@@ -32,7 +33,7 @@ def blurred_quantiles(values: Array, levels: Array | float) -> Array:
     return means.clip(ordered[low], ordered[high - 1])
 
 
-def learn_marks(rows: Rows, classes: Array, n_classes: int) -> Array:
+def learn_marks(rows: Rows, classes: IntArray, n_classes: int) -> FloatArray:
     """Return quantiles of each mark by class, as ``(n_classes, n_marks, n_levels)``.
 
     Missing marks come last, so they are drawn as often as they occurred. Whole numbers stay whole.
@@ -47,20 +48,20 @@ def learn_marks(rows: Rows, classes: Array, n_classes: int) -> Array:
     for column in range(n_marks):
         marks = rows.store.values[records, column]
         everyones = marks[~np.isnan(marks)]
-        for kind in np.flatnonzero(np.diff(offsets)):
-            own = marks[offsets[kind] : offsets[kind + 1]]
+        for own_class in np.flatnonzero(np.diff(offsets)):
+            own = marks[offsets[own_class] : offsets[own_class + 1]]
             known = own[~np.isnan(own)]
             share = len(known) / len(own)
             levels = _LEVELS[share > _LEVELS] / max(share, 1e-300)
-            # One record's value cannot be hidden in its class, so it takes everyone's.
+            # One record's value cannot be hidden in its class, so it takes a sample of everyone's.
             source = everyones[:: len(everyones) // 10_000 + 1] if len(known) == 1 else known
-            quantiles[kind, column, : len(levels)] = blurred_quantiles(source, levels)
+            quantiles[own_class, column, : len(levels)] = blurred_quantiles(source, levels)
         if not np.any(everyones % 1):
             quantiles[:, column] = np.rint(quantiles[:, column])
     return quantiles
 
 
-def draw_marks(quantiles: Array, classes: Array, uniforms: Array) -> Array:
+def draw_marks(quantiles: FloatArray, classes: IntArray, uniforms: FloatArray) -> FloatArray:
     """Draw each mark on its own, given the class and one uniform number per mark."""
     columns = np.arange(quantiles.shape[1])
     return quantiles[classes[:, None], columns, np.searchsorted(_EDGES, uniforms)]

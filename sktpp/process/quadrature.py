@@ -1,36 +1,43 @@
 """The distribution of the next event, from its hazard, by deterministic quadrature."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import legendre
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.scaling import ROUNDING
 
-if TYPE_CHECKING:
-    from sktpp.process.hazard import Hazard
+AnyHazard = Any
+"""A NumPy `Hazard`. That class calls this module, and so is not imported here."""
 
 FOREVER = 1e12
-"""An event later than this many typical gaps counts as never."""
+"""An event later than this many mean gaps counts as never."""
+NOTHING = 1e-280
+"""A chance or an integral below this counts as 0, well before floats underflow."""
 
 _ORDER = 8
+"""Nodes per panel."""
 _ROOTS, _WEIGHTS = legendre.leggauss(_ORDER)
-_NODES, _WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
+_NODES = (_ROOTS + 1) / 2
+_WEIGHTS = _WEIGHTS / 2
 _TO_LEGENDRE = np.linalg.inv(legendre.legvander(_ROOTS, _ORDER - 1))
 # Values at the nodes times this matrix give their integrals from the panel's start to each node.
 _TO_INTEGRALS = legendre.legval(_ROOTS, legendre.legint(_TO_LEGENDRE, lbnd=-1)) / 2
 # One product then gives those, the whole integral, and the two highest coefficients.
 _SUMS = np.column_stack([_TO_INTEGRALS, _WEIGHTS, _TO_LEGENDRE[-2:].T])
+
 _TOLERANCE = 2e-2
+"""The limit on a panel's highest coefficients. Gauss's rule errs by far less than they do."""
 _MOST_PER_PANEL = 9.0
+"""The most integral in the first panel, so that its nodes can follow the survival's fall."""
 _ENOUGH = 16.0
-_N_TICKS = 8
-"""With so many ticks summed exactly, a constant rate's mean is right to 1 part in 1,000."""
+"""After this much integral, the survival is about 1e-7."""
 
 
-def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
+def moments(
+    hazard: AnyHazard, elapsed: FloatArray, mean_gap: float, n_classes: int
+) -> tuple[FloatArray, FloatArray]:
     r"""Integrate the density :math:`\lambda(t) e^{-\Lambda(t)}` from `elapsed` on.
 
     Each row walks forward in Gauss-Legendre panels of its own. A panel is redone shorter if
@@ -44,106 +51,104 @@ def moments(hazard: Hazard, elapsed: Array, scale: float, n_classes: int) -> tup
     chances : ndarray of shape (n_rows, n_classes)
         Chance of each class given an event; all 0 where none can happen.
     """
-    n_rows, forever = len(elapsed), FOREVER * scale
-    mass, moment, chances = np.zeros(n_rows), np.zeros(n_rows), np.zeros((n_rows, n_classes))
-    active: Array = np.arange(n_rows)
-    start, wait, spent = elapsed, np.zeros(n_rows), np.zeros(n_rows)
-    step = 6 / (hazard.total(start[:, None] + 1e-9 * scale)[:, 0] + 0.1 / scale)
+    forever = FOREVER * mean_gap
+    mass, moment, wait, integral = np.zeros((4, len(elapsed)))
+    chances = np.zeros((len(elapsed), n_classes))
+    active: IntArray = np.arange(len(elapsed))
+    start = elapsed
+    step = 6 / _opening_rate(hazard, start, mean_gap)  # Two thirds of `_MOST_PER_PANEL`.
 
     while len(active):
         step = np.minimum(step, hazard.smooth_for(start + wait))
         waits = wait[:, None] + step[:, None] * _NODES
-        rates, mix = hazard.panel(start[:, None] + waits)
+        rates, sum_by_class = hazard.panel(start[:, None] + waits)
         sums = step[:, None] * np.einsum("rn,nm->rm", rates, _SUMS)
-        gain, roughness = sums[:, -3], abs(sums[:, -2]) + abs(sums[:, -1])
-        allowed = _TOLERANCE * np.minimum(spent + gain + 1e-280, 1) * np.exp(spent / 2)
-        excess = np.maximum((roughness / allowed) ** 0.2, gain / (_MOST_PER_PANEL + 4 * spent))
-        accepted = ~(excess > 1) | (step < 1e-12 * (start + wait))
+        gain = sums[:, -3]
+        excess = _excess(abs(sums[:, -2]) + abs(sums[:, -1]), gain, integral)
+        accepted = ~(excess > 1) | (step < ROUNDING * (start + wait))
 
-        inside = np.maximum(spent[:, None] + sums[:, :_ORDER], 0)
+        inside = np.maximum(integral[:, None] + sums[:, :_ORDER], 0)
         weights = (step * accepted)[:, None] * _WEIGHTS * np.exp(-inside)
         density = weights * rates
         mass[active] += np.einsum("rn->r", density)
         moment[active] += np.einsum("rn,rn->r", density, waits)
         if n_classes:
-            chances[active] += mix(weights)
-        wait, spent = wait + step * accepted, spent + gain * accepted
+            chances[active] += sum_by_class(weights)
+        wait = wait + step * accepted
+        integral = integral + gain * accepted
+        # As ODE solvers do, aim a fifth below the limit and bound the change.
         step = step * np.minimum(np.maximum(0.8 / (excess + 1e-9), 0.1), 8)
 
-        going = (spent < _ENOUGH) & (wait < forever) & ~np.isnan(step)
-        fading = np.flatnonzero(going & accepted & (rates[:, -1] * wait <= 1e-5 * spent))
+        going = (integral < _ENOUGH) & (wait < forever) & ~np.isnan(step)
+        # Where the rate has all but died out, ask whether any integral is left.
+        fading = np.flatnonzero(going & accepted & (rates[:, -1] * wait <= 1e-5 * integral))
         if len(fading):
-            rest = np.full((len(fading), 1), forever)
             part = hazard if len(fading) == len(active) else hazard[fading]
-            rest = part.integral((start + wait)[fading, None], rest)[:, 0]
-            going[fading] = rest > 3e-7 * spent[fading] + 1e-280
+            left = _whole_integral(part, (start + wait)[fading], mean_gap)
+            going[fading] = left > 3e-7 * integral[fading] + NOTHING
         if not going.all():
             kept = np.flatnonzero(going)
             hazard = hazard[kept] if len(kept) else hazard
-            active, start, wait, spent, step = (
-                values[kept] for values in (active, start, wait, spent, step)
-            )
+            active = active[kept]
+            start, wait, integral, step = start[kept], wait[kept], integral[kept], step[kept]
 
     possible = mass > 0
     mass[~possible] = 1
     return np.where(possible, moment / mass, np.inf), chances / mass[:, None]
 
 
-def mean_in_ticks(hazard: Hazard, begin: Array, rest: Array, step: float, scale: float) -> Array:
-    """Sum the chances that the event comes after each tick's end, as `Hazard` describes.
-
-    Past the first few ticks, an event is taken to lie anywhere in its tick with equal chance.
-    """
-    ends = rest[:, None] + step * np.arange(_N_TICKS)
-    later = hazard.still_to_come(begin, ends, scale)
-    means = step * later.sum(axis=1)
-    open_ = np.flatnonzero(later[:, -1] > 1e-9)
-    if len(open_):
-        tails = hazard[open_].moments(begin[open_] + ends[open_, -1], scale, 0)[0]
-        means[open_] += later[open_, -1] * np.maximum(tails - step / 2, 0)
-    return means
+def _excess(roughness: FloatArray, gain: FloatArray, integral: FloatArray) -> FloatArray:
+    """Return how many times too long each panel was. Both limits ease as the survival falls."""
+    allowed = _TOLERANCE * np.minimum(integral + gain + NOTHING, 1) * np.exp(integral / 2)
+    return np.maximum((roughness / allowed) ** 0.2, gain / (_MOST_PER_PANEL + 4 * integral))
 
 
-def still_to_come(hazard: Hazard, begin: Array, waits: Array, scale: float) -> Array:
-    """Return the chance of silence for `waits`, given that an event comes; 1 if none can."""
-    widths = np.column_stack([waits, np.full(len(waits), FOREVER * scale)])
-    spent = hazard.pooled().integral(np.broadcast_to(begin[:, None], widths.shape), widths)
-    spent, whole = spent[:, :-1], spent[:, -1:]
-    left = np.exp(-spent) * np.expm1(np.minimum(spent - whole, 0))
-    return np.divide(left, np.expm1(-whole), out=np.ones(waits.shape), where=whole > 1e-280)
+def _opening_rate(hazard: AnyHazard, start: FloatArray, mean_gap: float) -> FloatArray:
+    """Return the rate just after `start`, raised a little so that a first step is finite."""
+    return hazard.total(start[:, None] + 1e-9 * mean_gap)[:, 0] + 0.1 / mean_gap
 
 
-def quantiles(hazard: Hazard, elapsed: Array, scale: float, level: float) -> Array:
+def _whole_integral(hazard: AnyHazard, start: FloatArray, mean_gap: float) -> FloatArray:
+    return hazard.integral(start[:, None], np.full((len(start), 1), FOREVER * mean_gap))[:, 0]
+
+
+def quantiles(hazard: AnyHazard, elapsed: FloatArray, mean_gap: float, level: float) -> FloatArray:
     """Return a quantile of each row's wait after `elapsed`, given that an event happens."""
-    limit = hazard.integral(elapsed[:, None], np.full((len(elapsed), 1), FOREVER * scale))[:, 0]
+    whole = _whole_integral(hazard, elapsed, mean_gap)
     waits = np.full(len(elapsed), np.inf)
-    possible = np.flatnonzero(limit > 1e-280)
-    targets = -np.log1p(level * np.expm1(-limit[possible]))
-    waits[possible] = invert(hazard[possible], elapsed[possible], targets, scale)
+    possible = np.flatnonzero(whole > NOTHING)
+    targets = -np.log1p(level * np.expm1(-whole[possible]))
+    waits[possible] = invert(hazard[possible], elapsed[possible], targets, mean_gap)
     return waits
 
 
-def invert(hazard: Hazard, start: Array, targets: Array, scale: float) -> Array:
+def invert(
+    hazard: AnyHazard, start: FloatArray, targets: FloatArray, mean_gap: float
+) -> FloatArray:
     """Return the waits after `start` over which the hazard integrates to `targets`.
 
-    Takes Newton steps on the logarithms of both, and halves a bracket when those falter.
+    Takes Newton steps on the logarithms of both, and halves a bracket when those do not shrink.
     """
-    hazard, found, active = hazard.pooled(), np.empty(len(start)), np.arange(len(start))
-    low = np.full(len(start), np.log(scale / FOREVER) - 10)
-    high = np.full(len(start), np.log(scale * FOREVER))
-    opening = hazard.total(start[:, None] + 1e-9 * scale)[:, 0]
-    guess, moved = np.log(targets / (opening + 0.1 / scale) + scale / FOREVER), high - low
+    hazard = hazard.pooled()
+    found = np.empty(len(start))
+    active: IntArray = np.arange(len(start))
+    low = np.full(len(start), np.log(mean_gap / FOREVER) - 10)
+    high = np.full(len(start), np.log(mean_gap * FOREVER))
+    guess = np.log(targets / _opening_rate(hazard, start, mean_gap) + mean_gap / FOREVER)
+    moved = high - low
     while len(active):
         waits = np.exp(guess)
-        spent = hazard.integral(start[:, None], waits[:, None])[:, 0]
+        integral = hazard.integral(start[:, None], waits[:, None])[:, 0]
         rate = hazard.total((start + waits)[:, None])[:, 0]
         with np.errstate(all="ignore"):
-            miss = np.log(spent / targets)
-            newton = guess - miss * spent / (rate * waits)
+            miss = np.log(integral / targets)
+            newton = guess - miss * integral / (rate * waits)
         low, high = np.where(miss > 0, low, guess), np.where(miss > 0, guess, high)
         trusted = (newton >= low) & (newton <= high) & (abs(newton - guess) < 0.7 * moved)
         following = np.where(trusted, newton, (low + high) / 2)
-        moved, guess = abs(following - guess), following
+        moved = abs(following - guess)
+        guess = following
+        # After a Newton step the error is about the step's square, so both limits are alike.
         going = moved > np.where(trusted, 2e-5, 1e-10)
         if not going.all():
             found[active[~going]] = np.exp(guess[~going])

@@ -1,13 +1,12 @@
 """Learning a training clock's resolution, and settling which one a later table is read with."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, StampArray
 from sktpp._utils.storage import Stored
 from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, find_grid, sample_positions
@@ -17,6 +16,10 @@ from sktpp.process.ticks import Ticks
 
 _FEWEST_ON_COARSER = 20
 """So many different times do not lie on a much coarser grid by chance, or as a typed example."""
+_MUCH_COARSER = 10
+"""One customer may well come only on Mondays, so the factor must pass a week's 7 days."""
+_NOTICEABLE = 0.05
+"""A coarser step that is under this many mean gaps is not worth a change of clock."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,10 @@ class Resolution(Stored):
     is_given: bool = False
 
     @classmethod
-    def learn(cls, rows: Rows) -> Resolution:
+    def learn(cls, rows: Rows) -> Self:
         """Take the table's own, or else read it from the records at the ends of some waits."""
-        store, some = rows.store, rows[sample_positions(len(rows))]
+        store = rows.store
+        some = rows[sample_positions(len(rows))]
         records = np.sort(np.append(some.latest, some.outcome))
         times = store.times[records[np.diff(records, prepend=-1) > 0]]
         if store.clock.step is not None:
@@ -42,17 +46,17 @@ class Resolution(Stored):
         return cls._of(find_grid(times, store.clock.day), store.clock)
 
     @classmethod
-    def through(cls, times: Array, clock: Clock, step: float) -> Resolution:
-        """Return the resolution of this step that these ticks lie on, if they do."""
+    def through(cls, times: StampArray, clock: Clock, step: float) -> Self:
+        """Return the resolution of this step that these stamps lie on, if they do."""
         finer = clock.holding_waits(step)
         grid = Grid.through(clock.convert(times, finer), finer.grid(step).step)
         return cls(step, grid.offset / finer.stamps_per_unit)
 
     @classmethod
-    def _of(cls, grid: Grid, clock: Clock) -> Resolution:
+    def _of(cls, grid: Grid, clock: Clock) -> Self:
         return cls(grid.step / clock.stamps_per_unit, grid.offset / clock.stamps_per_unit)
 
-    def round(self, rows: Rows) -> tuple[Rows, Array]:
+    def round(self, rows: Rows) -> tuple[Rows, FloatArray]:
         """Return the rows on these timestamps, and how far past its own each cutoff was."""
         rounded = rows
         if self.step and self.offset is not None:
@@ -62,44 +66,44 @@ class Resolution(Stored):
             return rounded, np.broadcast_to(0.0, len(rows))
         return rounded, rows.store.clock.between(rounded.cutoff, rows.cutoff)
 
-    def for_table(self, store: Store, scale: float, is_fixed: bool) -> Resolution:
-        """Return the resolution to read a table with, for a model whose mean gap is `scale`.
+    def for_table(self, store: Store, mean_gap: float, is_fixed: bool) -> Self:
+        """Return the resolution to read a table with, for a model of this mean gap.
 
         That is the model's, unless the table declares or plainly shows another. A model that
         `is_fixed` to the clock that it learned its gaps on refuses such a table.
         """
-        found = self._find_other(store, scale)
+        found = self._find_other(store, mean_gap)
         if found is None:
             return self
         if not is_fixed or np.isclose(found.step, self.step, rtol=1e-6, atol=0):
             return found
-        if self._is_coarse(scale) or found._is_coarse(scale):
+        if self._is_coarse(mean_gap) or found._is_coarse(mean_gap):
             raise ValueError(self._explain(found, store.clock))
         return self
 
-    def _find_other(self, store: Store, scale: float) -> Resolution | None:
+    def _find_other(self, store: Store, mean_gap: float) -> Self | None:
         """Return the table's resolution, if there is reason to think that it is not this one."""
-        clock, times = store.clock, store.sample_times
+        clock = store.clock
+        times = store.sample_times
         if clock.step is not None:
             is_same = self.offset is not None and np.isclose(clock.step, self.step, 1e-6, 0)
             return None if is_same else self.through(times, clock, clock.step)
         if self.offset is None:
-            found = self.through(times, clock, self.step) if self._is_coarse(scale) else None
+            found = self.through(times, clock, self.step) if self._is_coarse(mean_gap) else None
             return None if found is None or found._count_strays(times, clock) else found
-        if self._is_too_coarse(times, clock, scale):
+        if self._is_too_coarse(times, clock, mean_gap):
             shifted = self.through(times, clock, self.step)
-            is_finer = shifted._is_too_coarse(times, clock, scale)
+            is_finer = shifted._is_too_coarse(times, clock, mean_gap)
             return self._of(find_grid(times, clock.day), clock) if is_finer else shifted
         if self.is_given:
             return None
-        found = self._of(
-            store.remember("plain grid", lambda: _find_plain_grid(times, clock)), clock
-        )
-        # One customer may well come only on Mondays, and a week is 7 steps of a clock of days.
-        return found if found.step >= max(10 * self.step, 0.05 * scale) else None
+        grid = store.remember("plain grid", lambda: _find_plain_grid(times, clock))
+        found = self._of(grid, clock)
+        least = max(_MUCH_COARSER * self.step, _NOTICEABLE * mean_gap)
+        return found if found.step >= least else None
 
-    def _is_coarse(self, scale: float) -> bool:
-        return Ticks(self.step, self.step, scale).is_coarse
+    def _is_coarse(self, mean_gap: float) -> bool:
+        return Ticks(self.step, self.step, mean_gap).is_coarse
 
     def _holding(self, clock: Clock) -> Clock:
         return clock.holding_waits(self.step, self.offset or 0.0)
@@ -107,15 +111,15 @@ class Resolution(Stored):
     def _grid(self, clock: Clock) -> Grid:
         return clock.grid(self.step, self.offset or 0.0)
 
-    def _count_strays(self, times: Array, clock: Clock) -> int:
+    def _count_strays(self, times: StampArray, clock: Clock) -> int:
         finer = self._holding(clock)
         return int(np.count_nonzero(~self._grid(finer).holds(clock.convert(times, finer))))
 
-    def _is_too_coarse(self, times: Array, clock: Clock, scale: float) -> bool:
+    def _is_too_coarse(self, times: StampArray, clock: Clock, mean_gap: float) -> bool:
         """Return whether more times lie between the steps than the odd one in training could."""
-        return self._is_coarse(scale) and self._count_strays(times, clock) > 2 + len(times) / 10
+        return self._is_coarse(mean_gap) and self._count_strays(times, clock) > 2 + len(times) / 10
 
-    def _explain(self, found: Resolution, clock: Clock) -> str:
+    def _explain(self, found: Self, clock: Clock) -> str:
         ours, theirs = (_write(each.step, clock) for each in (self, found))
         return (
             f"The model learned its gaps on a clock with resolution={ours}, but the times in X "
@@ -125,7 +129,7 @@ class Resolution(Stored):
         )
 
 
-def _find_plain_grid(times: Array, clock: Clock) -> Grid:
+def _find_plain_grid(times: StampArray, clock: Clock) -> Grid:
     """Return the grid of a table that has many times, and is not just evenly spaced."""
     distinct = np.unique(times)
     if len(distinct) < _FEWEST_ON_COARSER:

@@ -37,7 +37,8 @@ def check_finishes(
     """Refuse a table that disagrees with the model on which types finish a sequence."""
     if endings is None or endings.refinements:
         return
-    is_terminal, terminal = endings.by_type == 1, rows.store.schema.terminal
+    is_terminal = endings.by_type == 1
+    terminal = rows.store.schema.terminal
     ours = types.types[is_terminal[:-1]]
     if terminal is not True and terminal:
         is_theirs = types.types.isin(terminal)

@@ -1,14 +1,13 @@
 """Classes, which come from `y`, and event types, which come from the histories."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import CACHE_BLOCK, Array, FloatArray, IntArray, slices, take_or
 from sktpp._utils.limits import MAX_TYPES, check_types
 from sktpp._utils.messages import preview
 from sktpp._utils.storage import Stored
@@ -19,7 +18,6 @@ from sktpp.history.store import Store
 
 UNSEEN = -2
 """The class of an event whose class did not occur in training."""
-_BLOCK = 2**14
 
 
 def _plain(labels: pd.Index) -> pd.Index:
@@ -48,12 +46,12 @@ class Vocabulary(Stored):
     """
 
     classes: pd.Index
-    counts: Array
+    counts: FloatArray
     types: pd.Index
-    class_of_type: Array | None
+    class_of_type: IntArray | None
 
     @classmethod
-    def learn(cls, rows: Rows, y: pd.Series | None, weights: Array) -> tuple[Vocabulary, Array]:
+    def learn(cls, rows: Rows, y: pd.Series | None, weights: FloatArray) -> tuple[Self, IntArray]:
         """Learn from the training rows alone, and return each row's class too."""
         store = rows.store
         if rows.outcome.max() < 0:
@@ -89,7 +87,7 @@ class Vocabulary(Stored):
         )
         return vocabulary, codes
 
-    def with_counts_of(self, later: Vocabulary) -> Vocabulary:
+    def with_counts_of(self, later: Self) -> Self:
         """Return this vocabulary for a warm start, on rows whose own is `later`."""
         if not later.classes.isin(self.classes).all():
             raise ValueError(
@@ -102,7 +100,7 @@ class Vocabulary(Stored):
         return replace(self, counts=counts)
 
     @classmethod
-    def of_types(cls, types: pd.Index, counts: Array) -> Vocabulary:
+    def of_types(cls, types: pd.Index, counts: FloatArray) -> Self:
         """Return the vocabulary in which each of these types is a class."""
         return cls(_plain(types), counts, _plain(types), np.arange(len(types)))
 
@@ -122,7 +120,7 @@ class Vocabulary(Stored):
                 "them. Merge the types in the log's event column instead, and refit."
             )
 
-    def type_codes(self, store: Store) -> Array:
+    def type_codes(self, store: Store) -> IntArray:
         """Map a store's vocabulary to positions in `types`; an unknown type comes after them."""
         known = _plain(store.vocabulary)
         if self.types.equals(known):
@@ -130,12 +128,12 @@ class Vocabulary(Stored):
         codes = match_labels(known, self.types, store.schema.event)
         return np.where(codes < 0, len(self.types), codes).astype(np.int32)
 
-    def last_types(self, rows: Rows) -> Array:
+    def last_types(self, rows: Rows) -> IntArray:
         """Return each row's last type as `type_codes` would; an empty history's is unknown."""
         last = take_or(rows.store.types, rows.latest, -1)
         return take_or(self.type_codes(rows.store), last, len(self.types)).astype(np.intp)
 
-    def _class_codes(self, store: Store) -> Array:
+    def _class_codes(self, store: Store) -> IntArray:
         """Map a store's vocabulary to positions in `classes`, or to `UNSEEN`."""
         if self.class_of_type is None:
             raise ValueError(
@@ -146,20 +144,20 @@ class Vocabulary(Stored):
 
     def class_names(self, store: Store) -> Array:
         """Map a store's vocabulary to classes. A type without one keeps its own name."""
-        codes, own = self._class_codes(store), np.asarray(store.vocabulary)
-        names = np.where(
-            codes < 0, own.astype(object), self.classes.to_numpy(object)[codes.clip(0)]
-        )
+        codes = self._class_codes(store)
+        own = np.asarray(store.vocabulary).astype(object)
+        names = np.where(codes < 0, own, self.classes.to_numpy(object)[codes.clip(0)])
         return np.asarray(pd.Index(names, tupleize_cols=False).infer_objects())
 
-    def encode(self, rows: Rows, y: pd.Series | None) -> Array:
+    def encode(self, rows: Rows, y: pd.Series | None) -> IntArray:
         """Return each row's class, warning once about classes that training did not have."""
         if y is not None:
             codes, labels = pd.factorize(y)
             labels = _plain(labels)
             lookup = self.classes.get_indexer(labels)
         else:
-            codes, labels = take_or(rows.store.types, rows.outcome, -1), rows.store.vocabulary
+            codes = take_or(rows.store.types, rows.outcome, CENSORED)
+            labels = rows.store.vocabulary
             lookup = self._class_codes(rows.store)
         lookup = np.where(take_or(self.counts, lookup, 0) > 0, lookup, UNSEEN).astype(np.int32)
         classes = take_or(lookup, codes, CENSORED)
@@ -174,14 +172,15 @@ class Vocabulary(Stored):
 
 
 def _match(
-    types: Array, codes: Array, weights: Array, n_types: int, n_classes: int
-) -> tuple[Array, Array, bool]:
+    types: IntArray, codes: IntArray, weights: FloatArray, n_types: int, n_classes: int
+) -> tuple[IntArray, FloatArray, bool]:
     """Return a class of each type, each class's weight, and whether no type has two classes."""
     class_of_type = np.full(n_types + 1, UNSEEN, np.int32)  # Censored rows use the last place.
-    counts, blocks = np.zeros(n_classes + 1), range(0, len(types), _BLOCK)
+    counts = np.zeros(n_classes + 1)
     is_settled = True
-    for block in (slice(first, first + _BLOCK) for first in blocks):
-        own, classes = types[block].astype(np.intp), codes[block]
+    for block in slices(len(types), CACHE_BLOCK):
+        own = types[block].astype(np.intp)
+        classes = codes[block]
         known = class_of_type[own]
         if not np.array_equal(known, classes):
             class_of_type[own] = classes
@@ -191,7 +190,9 @@ def _match(
     return class_of_type[:-1], counts[1:], is_settled
 
 
-def _find_classes(store: Store, outcomes: Array, y: pd.Series | None) -> tuple[pd.Index, Array]:
+def _find_classes(
+    store: Store, outcomes: IntArray, y: pd.Series | None
+) -> tuple[pd.Index, IntArray]:
     """Return the sorted classes and each row's position in them."""
     if y is None:
         labels, codes = store.vocabulary, outcomes
@@ -199,10 +200,8 @@ def _find_classes(store: Store, outcomes: Array, y: pd.Series | None) -> tuple[p
             present = np.zeros(len(labels) + 1, bool)
             present[outcomes] = True
             if not present[:-1].all():
-                labels, codes = (
-                    labels[present[:-1]],
-                    take_or(present.cumsum(dtype=np.int32) - 1, codes, CENSORED),
-                )
+                labels = labels[present[:-1]]
+                codes = take_or(present.cumsum(dtype=np.int32) - 1, codes, CENSORED)
     elif isinstance(y.dtype, pd.CategoricalDtype):
         labels, codes = y.cat.categories, y.cat.codes.to_numpy(np.int32)
     else:
