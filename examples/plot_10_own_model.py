@@ -14,7 +14,7 @@ from sktpp.neural import BaseNeuralProcess, RecurrentEncoder
 
 
 class FadingHazard(Hazard):
-    """Omori's law: each rate is ``level / (1 + time / scale)``, with time in typical gaps."""
+    """Omori's law: each rate is ``level / (1 + time / scale)``, with time in mean gaps."""
 
     xp = torch
     per_row = ("level", "scale", "fastest")

@@ -1,6 +1,9 @@
 """Stored models and tables open in another process, and in later releases."""
 
+import importlib
+import io
 import pickle
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,12 +17,13 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
-from sktpp import IsolationForestFilter, PoissonEstimator, SequenceKFold
+import sktpp
+from sktpp import IsolationForestFilter, PoissonEstimator, SequenceKFold, TemporalSplit, unwrap
 from sktpp._utils import storage
 from sktpp.base import BasePointProcess
 from tests.stored.write import cases
 from tests.stored.write_days import tables
-from tests.support import ESTIMATORS, answers, is_predictor, quick, table_for
+from tests.support import ESTIMATORS, answers, is_predictor, log_for, quick, table_for
 
 HERE = Path(__file__).parent
 NAMES = [name for name, *_ in cases()]
@@ -91,7 +95,46 @@ def test_a_newer_format_is_refused_before_its_content_is_read(monkeypatch):
     model.novelty_ = Novelty()
     with monkeypatch.context() as future:
         future.setattr(storage, "FORMAT", storage.FORMAT + 1)
-        stored = [pickle.dumps(each) for each in (model, make_pipeline(model), X)]
+        stored = [pickle.dumps(each) for each in (model, make_pipeline(model), X, SequenceKFold())]
     for content in stored:
         with pytest.raises(ValueError, match=f"format {storage.FORMAT + 1}.*Upgrade sktpp"):
             pickle.loads(content)
+
+
+class Recorder(pickle.Unpickler):
+    """Notes which of our globals a pickle names."""
+
+    def __init__(self, content):
+        super().__init__(io.BytesIO(content))
+        self.names = set()
+
+    def find_class(self, module, name):
+        if module.startswith("sktpp"):
+            self.names.add(f"{module}.{name}")
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "OmoriEstimator"])
+def test_a_file_names_no_module_that_could_move(name):
+    log = log_for(ESTIMATORS[name]).assign(age=1.0, plan="free")
+    static = ["age", "plan"] if ESTIMATORS[name]._uses_covariates else None
+    X, y = table_for(ESTIMATORS[name], log, static=static)
+    model = clone(ESTIMATORS[name]).fit(X, y)
+    others = X.dtypes, X["history"].iloc[0], SequenceKFold(), TemporalSplit(), unwrap(model)
+    recorder = Recorder(pickle.dumps((model, X, y, others)))
+    recorder.load()
+    assert recorder.names == {"sktpp.storage.reopen"}
+
+
+def test_stored_names_are_distinct_and_found_in_a_new_process():
+    for module in pkgutil.walk_packages(sktpp.__path__, "sktpp."):
+        importlib.import_module(module.name)
+    classes = set()
+    bases = [storage.Stored]
+    while bases:
+        bases = [cls for base in bases for cls in base.__subclasses__()]
+        classes |= {cls for cls in bases if cls.__module__.startswith("sktpp.")}
+    names = [cls.__name__ for cls in classes]
+    assert len(set(names)) == len(names)
+    program = f"import sktpp._utils.stored_names as s; print(len([*map(s.find_class, {names})]))"
+    assert int(subprocess.check_output([sys.executable, "-c", program])) == len(names)
