@@ -1,1 +1,1 @@
-"""Batching, the skorch net and devices, shared by the neural families."""
+"""Training a torch module, for all the neural families. `trainer.train` is the way in."""

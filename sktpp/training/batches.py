@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, BoolArray, IntArray
 from sktpp.base import Rows
 
 _MOST_HELD_OUT = 50_000
+"""The most rows to hold out, which bounds the cost of validating. Chosen by hand."""
 
 
 @dataclass(frozen=True)
@@ -45,21 +46,21 @@ class Batches(Dataset[Any], ABC):
 
     total: float
     share = 0, 1
-    _plan: list[Array] | None = None
+    _plan: list[IntArray] | None = None
 
     @abstractmethod
-    def plan(self) -> list[Array]:
+    def plan(self) -> list[IntArray]:
         """Return the members of each of the next epoch's batches."""
 
     @abstractmethod
-    def gather(self, members: Array) -> dict[str, Any]:
+    def gather(self, members: IntArray) -> dict[str, Any]:
         """Return the module's arguments for these members."""
 
     def reshuffle(self) -> None:
         """Drop the last epoch's batches."""
         self._plan = None
 
-    def _current_plan(self) -> list[Array]:
+    def _current_plan(self) -> list[IntArray]:
         if self._plan is None:
             self._plan = self.plan()
         return self._plan
@@ -71,27 +72,29 @@ class Batches(Dataset[Any], ABC):
         plan = self._current_plan()
         rank, size = self.share
         for members in plan:
-            own = members[rank::size]  # A process left without a part must still take the step.
-            factor = size * len(plan) / self.total if len(own) else 0.0
-            yield Batch(self.gather(own if len(own) else members), factor), None
+            if rank < len(members):
+                yield Batch(self.gather(members[rank::size]), size * len(plan) / self.total), None
+            else:  # A process left without a part must still take the step, with no weight.
+                yield Batch(self.gather(members), 0.0), None
 
 
-def hold_out(rows: Rows, fraction: float, rng: np.random.Generator) -> Array:
+def hold_out(rows: Rows, fraction: float, rng: np.random.Generator) -> BoolArray:
     """Mark about this share of sorted rows for validation; none if there are too few.
 
-    Whole sequences are held out if no few of them dominate, and otherwise stretches of rows.
+    Whole sequences are held out, unless one could fill over half of that share. Then about 8
+    stretches of rows are, or as many as keep each to 512 rows. These sizes were chosen by hand.
     """
     n_wanted = min(fraction * len(rows), _MOST_HELD_OUT)
     if n_wanted < 2:
         return np.zeros(len(rows), bool)
-    units = np.cumsum(np.diff(rows.sequence, prepend=rows.sequence[0]) != 0)
-    if np.bincount(units).max() > n_wanted / 2:
-        units = np.arange(len(rows)) // int(np.clip(n_wanted / 8, 1, 512))
-    sizes = np.bincount(units)
+    groups = np.cumsum(np.diff(rows.sequence, prepend=rows.sequence[0]) != 0)
+    if np.bincount(groups).max() > n_wanted / 2:
+        groups = np.arange(len(rows)) // int(np.clip(n_wanted / 8, 1, 512))
+    sizes = np.bincount(groups)
     order = rng.permutation(len(sizes))
     is_held = np.zeros(len(sizes), bool)
     is_held[order[: np.searchsorted(sizes[order].cumsum(), n_wanted, side="right")]] = True
-    return is_held[units]
+    return is_held[groups]
 
 
 def to_tensor(

@@ -9,6 +9,11 @@ import torch
 from skorch.callbacks import Callback, EarlyStopping
 from tqdm.auto import tqdm
 
+_AVERAGED_SHARE = 0.12
+"""The average of the weights looks back about this share of the steps so far. Chosen by hand."""
+_MOST_AVERAGED = 1000
+"""It looks back about so many steps at most. Chosen by hand."""
+
 
 class FiniteLoss(Callback):
     """Raises when the loss stops being a number, which skorch would accept."""
@@ -26,14 +31,9 @@ class FiniteLoss(Callback):
 class Averaging(Callback):
     """Validates and keeps a running average of the weights, which is steadier than the last.
 
-    The average looks back about `share` of the steps so far, and at most `1 / least_rate`.
     The module holds the average from validation until the next training batch, so that is what
     other callbacks save. A weight that they set or freeze meanwhile keeps the value that they saw.
     """
-
-    def __init__(self, share: float = 0.12, least_rate: float = 1e-3) -> None:
-        self.share = share
-        self.least_rate = least_rate
 
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         self._parameters = list(net.module_.parameters())
@@ -51,7 +51,7 @@ class Averaging(Callback):
     def on_batch_end(self, net: Any, training: bool = False, **kwargs: Any) -> None:
         if training:
             self.n_steps_ += 1
-            rate = max(1 / (1 + self.share * self.n_steps_), self.least_rate)
+            rate = 1 / min(1 + _AVERAGED_SHARE * self.n_steps_, _MOST_AVERAGED)
             torch._foreach_lerp_(self.averages_, self._weights, rate)
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
@@ -67,9 +67,8 @@ class Averaging(Callback):
     def _load_latest(self) -> None:
         if not self.is_averaged_:
             return
-        for parameter, average, latest in zip(
-            self._parameters, self.averages_, self.latest_, strict=True
-        ):
+        triples = zip(self._parameters, self.averages_, self.latest_, strict=True)
+        for parameter, average, latest in triples:
             if parameter.requires_grad and torch.equal(parameter.data, average):
                 parameter.data.copy_(latest)
             else:
@@ -80,11 +79,12 @@ class Averaging(Callback):
 
 
 class Plateau(EarlyStopping):
-    """Early stopping that halves the learning rate on the way, at every other miss."""
+    """Early stopping that halves the learning rate while the loss fails to improve."""
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         super().on_epoch_end(net, **kwargs)
-        if self.misses_ and self.misses_ % max(2, self.patience // 3) == 0:
+        interval = max(2, self.patience // 3)  # In epochs without progress. Chosen by hand.
+        if self.misses_ and self.misses_ % interval == 0:
             for group in net.optimizer_.param_groups:
                 group["lr"] /= 2
 
@@ -104,13 +104,13 @@ class Progress(Callback):
             desc=self.name,
             unit="epoch",
             leave=not self.is_automatic,
-            delay=2 * self.is_automatic,
+            delay=2 if self.is_automatic else 0,  # In seconds, so that a short fit shows no bar.
             disable=self.is_automatic and not is_watched,
             miniters=0,
         )
 
     def on_batch_end(self, net: Any, **kwargs: Any) -> None:
-        self.bar_.update(0)
+        self.bar_.update(0)  # Keeps the bar's clock running through a long epoch.
 
     def on_epoch_end(self, net: Any, **kwargs: Any) -> None:
         losses = {key: value for key, value in net.history[-1].items() if key.endswith("_loss")}

@@ -1,7 +1,5 @@
 """Saving a fit after each epoch, and resuming it exactly."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os
@@ -11,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from skorch.callbacks import Callback
 from tqdm.std import tqdm
@@ -73,11 +70,6 @@ class FitCheckpoint(Callback):
         with suppress(FileNotFoundError):  # An identical fit has finished, and cleared up.
             os.replace(file.name, self.path)
 
-    def follow(self, seed: int, rng: np.random.Generator, noise: torch.Generator) -> FitCheckpoint:
-        """Take the fit's sources of chance into the checkpoint."""
-        self.seed, self.rng, self.noise = seed, rng, noise
-        return self
-
     def on_train_begin(self, net: Any, **kwargs: Any) -> None:
         if not (saved := self.saved):
             return
@@ -87,11 +79,11 @@ class FitCheckpoint(Callback):
             weight.requires_grad_(is_trained)
         net.n_epochs = saved["n_epochs"]
         net.set_history(saved["history"])
-        self.rng.bit_generator.state = saved["rng"]
-        self.noise.set_state(saved["noise"][self.processes.rank].cpu())
+        net.rng.bit_generator.state = saved["rng"]
+        net.noise.set_state(saved["noise"][self.processes.rank].cpu())
         for name, callback in net.callbacks_:
-            for key, (is_held_inside, value) in saved["callbacks"].get(name, {}).items():
-                if is_held_inside:
+            for key, (is_state_dict, value) in saved["callbacks"].get(name, {}).items():
+                if is_state_dict:
                     getattr(callback, key).load_state_dict(value)
                 else:
                     setattr(callback, key, value)
@@ -100,14 +92,14 @@ class FitCheckpoint(Callback):
         if net.is_stopping:  # A fit that resumed from here would run on past its end.
             return
         state = {
-            "seed": self.seed,
+            "seed": net.seed,
             "module": net.module_.state_dict(),
             "optimizer": net.optimizer_.state_dict(),
             "is_trained": [weight.requires_grad for weight in net.module_.parameters()],
             "n_epochs": net.n_epochs,
             "history": [{**epoch, "batches": epoch["batches"][-1:]} for epoch in net.history],
-            "rng": self.rng.bit_generator.state,
-            "noise": self.processes.gather(self.noise.get_state()),
+            "rng": net.rng.bit_generator.state,
+            "noise": self.processes.gather(net.noise.get_state()),
             "callbacks": {name: _learned(callback) for name, callback in net.callbacks_},
         }
         if self.processes.rank == 0:
@@ -120,7 +112,7 @@ class FitCheckpoint(Callback):
 
 
 def _learned(callback: Callback) -> dict[str, tuple[bool, Any]]:
-    """Return the attributes that end in an underscore; of a scheduler or the like, its state."""
+    """Return each attribute that ends in `_`, as (True, its `state_dict`) or (False, itself)."""
     found = {}
     for key, value in vars(callback).items():
         if key.endswith("_") and not isinstance(value, tqdm | Callback) and not callable(value):

@@ -10,20 +10,19 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 def find_device(name: str, *, strict: bool = True) -> torch.device:
     """Return the device; "auto" is a GPU if there is one. One that is absent raises if `strict`."""
     device = torch.device("cuda" if name == "auto" else name)
-    if device.type == "cuda" and (device.index or 0) >= (n_usable := _count_usable_gpus()):
-        if strict and name != "auto":
-            raise ValueError(
-                f"Got device={name!r}, but torch can use {n_usable} CUDA devices. Use "
-                "device='auto' or 'cpu', or install a CUDA build of torch that suits the driver."
-            )
-        return torch.device("cpu")
-    return device
-
-
-def _count_usable_gpus() -> int:
-    """torch also counts cards that it cannot start, as when their driver is too old."""
+    if device.type != "cuda":
+        return device
+    # torch also counts cards that it cannot start, as when their driver is too old.
     n_gpus = torch.cuda.device_count()
-    return n_gpus if n_gpus and torch.cuda.is_available() else 0
+    n_usable = n_gpus if n_gpus and torch.cuda.is_available() else 0
+    if (device.index or 0) < n_usable:
+        return device
+    if strict and name != "auto":
+        raise ValueError(
+            f"Got device={name!r}, but torch can use {n_usable} CUDA devices. Use "
+            "device='auto' or 'cpu', or install a CUDA build of torch that suits the driver."
+        )
+    return torch.device("cpu")
 
 
 @contextmanager

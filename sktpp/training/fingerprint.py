@@ -26,38 +26,33 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 def fingerprint(value: Any) -> str:
     """Return a hash of what a value holds, and of what the user's functions in it compute."""
-    return _Hasher().hash(value)
+    return _hash(value, {})
 
 
-class _Hasher:
-    """Hashes each object once, so that shared and circular references cost nothing."""
+def _hash(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
+    """Hash each object once. `seen` keeps it, or a new one could take its id once it is freed."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, int | float | complex | str | np.generic):
+        return repr(value)
+    if id(value) not in seen:
+        seen[id(value)] = value, "circular"  # What a reference to it from inside it gets.
+        seen[id(value)] = value, hashlib.sha256(_content(value, seen)).hexdigest()
+    return seen[id(value)][1]
 
-    def __init__(self) -> None:
-        # The objects are kept, or a new one could take the id of one that was freed.
-        self.seen: dict[int, tuple[Any, str]] = {}
 
-    def hash(self, value: Any) -> str:
-        if isinstance(value, np.generic):
-            value = value.item()
-        if value is None or isinstance(value, int | float | complex | str | np.generic):
-            return repr(value)
-        if id(value) not in self.seen:
-            self.seen[id(value)] = value, "circular"
-            self.seen[id(value)] = value, hashlib.sha256(self._content(value)).hexdigest()
-        return self.seen[id(value)][1]
-
-    def _content(self, value: Any) -> bytes:
-        if isinstance(value, bytes):
-            return value
-        if type(value) in (list, tuple):
-            hashes = [self.hash(item) for item in value]
-        elif isinstance(value, set | frozenset):
-            hashes = sorted(self.hash(item) for item in value)
-        elif type(value) is dict:
-            hashes = sorted(self.hash(pair) for pair in value.items())
-        else:
-            hashes = [type(value).__qualname__, self.hash(_parts(value))]
-        return repr(hashes).encode()
+def _content(value: Any, seen: dict[int, tuple[Any, str]]) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if type(value) in (list, tuple):
+        hashes = [_hash(item, seen) for item in value]
+    elif isinstance(value, set | frozenset):
+        hashes = sorted(_hash(item, seen) for item in value)
+    elif type(value) is dict:
+        hashes = sorted(_hash(pair, seen) for pair in value.items())
+    else:
+        hashes = [type(value).__qualname__, _hash(_parts(value), seen)]
+    return repr(hashes).encode()
 
 
 def _parts(value: Any) -> Any:
@@ -88,7 +83,7 @@ def _parts(value: Any) -> Any:
 
 def _function_parts(function: FunctionType) -> Any:
     if _is_installed(function.__code__.co_filename):
-        # It may be a decorator's wrapper, or have been made to order. Its closure then tells.
+        # It may be a decorator's wrapper, or come from a factory. Its closure tells those apart.
         return function.__module__, function.__qualname__, _closure(function)
     names = set(_names_used(function.__code__))
     used = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
@@ -132,7 +127,7 @@ def _object_parts(value: Any) -> Any:
     """Return what pickle would store of an object."""
     reduce = copyreg.dispatch_table.get(type(value))
     try:
-        parts = reduce(value) if reduce else value.__reduce_ex__(4)
+        parts = reduce(value) if reduce else value.__reduce_ex__(4)  # 4 is pickle's protocol.
     except Exception:  # A lock, an open file or a connection has no content to compare.
         return None
     if isinstance(parts, str):

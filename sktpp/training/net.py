@@ -11,7 +11,8 @@ from skorch.history import History
 from torch import Tensor, nn
 
 from sktpp.training.batches import Batch, Batches
-from sktpp.training.noise import seeded_initialisation
+from sktpp.training.devices import repeatable
+from sktpp.training.noise import draw_seed, lend_generator, seeded_initialisation
 from sktpp.training.processes import ProcessGroup
 from sktpp.training.user_callbacks import check_monitor
 
@@ -25,6 +26,8 @@ class Net(NeuralNet):
         The processes that share the fit.
     seed : int
         Seeds the weights that callbacks draw.
+    rng, noise : generators of NumPy and of torch
+        The first shuffles the batches, and the module draws from the second.
     n_epochs : int
         How many epochs this fit has run. Callbacks that load a history do not change it.
     is_stopping : bool
@@ -32,9 +35,8 @@ class Net(NeuralNet):
     """
 
     processes: ProcessGroup
-    seed: int
     mixed_precision = False
-    max_gradient_norm = 1.0
+    max_gradient_norm = 1.0  # The customary limit.
     n_epochs = 0
     is_stopping = False
 
@@ -65,12 +67,13 @@ class Net(NeuralNet):
             )
         step = super().train_step_single(batch, **fit_params)
         self.processes.average_gradients(weights)
-        if not nn.utils.clip_grad_norm_(weights, self.max_gradient_norm, foreach=True).isfinite():
+        norm = nn.utils.clip_grad_norm_(weights, self.max_gradient_norm, foreach=True)
+        if not norm.isfinite():
             self.optimizer_.zero_grad()  # One overflowing gradient must not spoil the weights.
         return step
 
     def _set_training(self, training: bool = True) -> None:
-        if self.module_.training != training:
+        if self.module_.training != training:  # skorch would visit every submodule at each batch.
             self.module_.train(training)
 
     def notify(self, method_name: str, **cb_kwargs: Any) -> None:
@@ -85,8 +88,8 @@ class Net(NeuralNet):
         datasets["dataset_train"].reshuffle()
         if any(isinstance(callback, ParamMapper) for _, callback in self.callbacks_):
             # An Initializer draws from torch's global generator.
-            seed = np.random.default_rng([self.seed, len(self.history)]).integers(2**63)
-            with seeded_initialisation(int(seed)):
+            seed = draw_seed(np.random.default_rng([self.seed, len(self.history)]))
+            with seeded_initialisation(seed):
                 super().notify("on_epoch_begin", **datasets)
         else:
             super().notify("on_epoch_begin", **datasets)
@@ -99,12 +102,10 @@ class Net(NeuralNet):
             check_monitor(callback, self.history[-1])
             try:
                 callback.on_epoch_end(self, **datasets)
-            except KeyboardInterrupt:
+            except KeyboardInterrupt:  # Early stopping raises it, as well as Ctrl-C.
                 if not isinstance(callback, EarlyStopping) or callback.misses_ != callback.patience:
                     raise
                 self.is_stopping = True
-        if self.is_stopping:
-            raise _Stopped
 
     def save_params(self, *args: Any, **kwargs: Any) -> None:
         if self.processes.rank == 0:
@@ -112,18 +113,18 @@ class Net(NeuralNet):
 
     def load_params(self, *args: Any, **kwargs: Any) -> None:
         """Load in the first process, which alone has written the files, and pass the result on."""
-        outcome: Any = None
+        result: Any = None
         if self.processes.rank == 0:
             try:
                 super().load_params(*args, **kwargs)
-                outcome = self.module_.state_dict(), self.optimizer_.state_dict(), self.history
+                result = self.module_.state_dict(), self.optimizer_.state_dict(), self.history
             except Exception as error:  # The others must not be left waiting.
-                outcome = error
-        outcome = self.processes.gather(outcome)[0]
-        if isinstance(outcome, Exception):
-            raise outcome
+                result = error
+        result = self.processes.gather(result)[0]
+        if isinstance(result, Exception):
+            raise result
         if self.processes.rank > 0:
-            weights, optimizer, self.history_ = outcome
+            weights, optimizer, self.history_ = result
             self.module_.load_state_dict(weights)
             self.optimizer_.load_state_dict(optimizer)
 
@@ -134,27 +135,18 @@ class Net(NeuralNet):
             # To name a file, skorch's Checkpoint looks up an epoch's last batch.
             epoch["batches"] = epoch["batches"] or [{}]
 
-    def run(self, train: Batches) -> None:
-        """Train, from whatever the history and the module hold."""
+    def run(self, training: Batches, seed: int, rng: np.random.Generator) -> None:
+        """Train from what the history and module hold. `partial_fit` would swallow Ctrl-C."""
+        self.seed = seed
+        self.rng = rng
+        self.noise = torch.Generator(self.device).manual_seed(draw_seed(rng) + self.processes.rank)
+        lend_generator(self.module_, self.noise)
         self.module_.train()
-        try:
-            self.partial_fit(train)
-        except _Interrupted:
-            raise KeyboardInterrupt from None
-
-    def fit_loop(self, *args: Any, **kwargs: Any) -> None:
-        try:
-            super().fit_loop(*args, epochs=self.max_epochs - self.n_epochs, **kwargs)
-        except _Stopped:
-            pass
-        except KeyboardInterrupt as interrupt:
-            # skorch would swallow it, because early stopping raises it too.
-            raise _Interrupted from interrupt
-
-
-class _Stopped(Exception):
-    """Ends the loop over the epochs."""
-
-
-class _Interrupted(BaseException):
-    """Carries Ctrl-C past skorch."""
+        with repeatable(self.device), torch.enable_grad():
+            self.notify("on_train_begin", X=training, y=None)  # A checkpoint may set `n_epochs`.
+            for _ in range(self.max_epochs - self.n_epochs):
+                self.fit_loop(training, epochs=1)
+                if self.is_stopping:
+                    break
+            self.notify("on_train_end", X=training, y=None)
+        lend_generator(self.module_, None)

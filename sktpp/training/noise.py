@@ -1,15 +1,22 @@
 """Random numbers for training that never touch torch's global state."""
 
+import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sktpp._utils.storage import Stored
 
 _LOCK = threading.RLock()
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """Return a seed: any int64 that is not negative."""
+    return int(rng.integers(2**63))
 
 
 @contextmanager
@@ -43,8 +50,10 @@ class Dropout(Noisy):
     def forward(self, inputs: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return inputs
-        words = torch.empty(-(-inputs.numel() // 4), dtype=torch.int64, device=inputs.device)
+        n_words = math.ceil(inputs.numel() / 4)  # A word of 64 bits gives four draws.
+        words = torch.empty(n_words, dtype=torch.int64, device=inputs.device)
         draws = words.random_(-(2**63), None, generator=self.generator).view(torch.int16)
         draws = draws[: inputs.numel()].view(inputs.shape).float()
-        kept = draws.sub_(round((self.rate - 0.5) * 2**16) - 1).clamp_(0, 1).div_(1 - self.rate)
+        highest_dropped = round((self.rate - 0.5) * 2**16) - 1  # Draws begin at -2**15.
+        kept = draws.sub_(highest_dropped).clamp_(0, 1).div_(1 - self.rate)
         return inputs * kept.to(inputs.dtype)

@@ -1,6 +1,7 @@
-"""The processes that train one network: this one alone, or all that a launcher started."""
+"""The processes that train one network: this one, or all that Accelerate or torchrun started."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,53 +10,38 @@ from torch import Tensor, distributed, nn
 from sktpp.training.devices import find_device
 
 
+@dataclass(frozen=True)
 class ProcessGroup:
-    """One process, on one device. It has nobody to exchange anything with."""
-
-    rank = 0
-    size = 1
-
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
-
-    def gather(self, value: Any) -> list[Any]:
-        """Return each process's `value`, by rank."""
-        return [value]
-
-    def average_loss(self, loss: Tensor) -> Tensor:
-        """Return the mean of the processes' losses, with the gradient of this one's."""
-        return loss
-
-    def average_gradients(self, weights: list[nn.Parameter]) -> None:
-        """Give every process the mean of their gradients."""
-
-    def copy_first_weights(self, module: nn.Module) -> None:
-        """Give every process the weights of the first."""
-
-
-class DistributedGroup(ProcessGroup):
-    """The processes of ``accelerate launch`` or ``torchrun``, which each take part of a batch.
+    """This process's place among all `size` of them, which each take part of every batch.
 
     The network is not wrapped in `DistributedDataParallel`, so callbacks find its parameters
     under their own names, and may freeze them in mid-fit.
     """
 
-    def __init__(self, device: torch.device) -> None:
-        super().__init__(device)
-        self.rank = distributed.get_rank()
-        self.size = distributed.get_world_size()
+    device: torch.device
+    rank: int = 0
+    size: int = 1
 
     def gather(self, value: Any) -> list[Any]:
+        """Return each process's `value`, by rank."""
+        if self.size == 1:
+            return [value]
         values = [None] * self.size
         distributed.all_gather_object(values, value)
         return values
 
     def average_loss(self, loss: Tensor) -> Tensor:
+        """Return the mean of the processes' losses, with the gradient of this one's."""
+        if self.size == 1:
+            return loss
         total = loss.detach().clone()
         distributed.all_reduce(total)
         return loss - loss.detach() + total / self.size
 
     def average_gradients(self, weights: list[nn.Parameter]) -> None:
+        """Give every process the mean of their gradients."""
+        if self.size == 1:
+            return
         # One message holds all gradients, followed by a flag for each weight that has one.
         parts = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
         parts.append(weights[0].new_tensor([each.grad is not None for each in weights]))
@@ -66,21 +52,20 @@ class DistributedGroup(ProcessGroup):
             weight.grad = gradient.view_as(weight) if is_used else None
 
     def copy_first_weights(self, module: nn.Module) -> None:
-        for weight in module.parameters():
-            distributed.broadcast(weight.data, src=0)
+        """Give every process the weights of the first."""
+        if self.size > 1:
+            for weight in module.parameters():
+                distributed.broadcast(weight.data, src=0)
 
 
-def join_processes(device: str) -> ProcessGroup:
-    """Return the group that an estimator's `device` asks for."""
-    return _join_launched() if device == "accelerate" else ProcessGroup(find_device(device))
-
-
-def _join_launched() -> ProcessGroup:
-    """Connect to the launcher's other processes, if there are any.
+def join_processes(name: str) -> ProcessGroup:
+    """Return the group for an estimator's `device`; for "accelerate", all that were launched.
 
     Accelerate keeps its settings in objects that the whole program shares. Making an `Accelerator`
     would overwrite them, so only the `PartialState` is used, which holds the device and the ranks.
     """
+    if name != "accelerate":
+        return ProcessGroup(find_device(name))
     try:
         from accelerate import PartialState
         from accelerate.utils import get_cpu_distributed_information, parse_flag_from_env
@@ -104,4 +89,4 @@ def _join_launched() -> ProcessGroup:
                 "PartialState or Accelerator that the program makes."
             )
         distributed.init_process_group("gloo", rank=launch.rank, world_size=launch.world_size)
-    return DistributedGroup(device)
+    return ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())

@@ -14,7 +14,7 @@ from skorch.callbacks import Callback, GradientNormClipping, PrintLog
 from skorch.history import History
 from torch import nn
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, IntArray
 from sktpp._utils.parameters import (
     COUNT,
     DEVICE,
@@ -29,25 +29,28 @@ from sktpp._utils.parameters import (
     make_rng,
     one_of,
 )
-from sktpp.base import Table
+from sktpp.base import Rows, Table
 from sktpp.training.batches import Batches, hold_out
 from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
 from sktpp.training.checkpoint import FitCheckpoint
-from sktpp.training.devices import find_device, repeatable
+from sktpp.training.devices import find_device
 from sktpp.training.identity import name_fit
 from sktpp.training.net import Net
-from sktpp.training.noise import lend_generator, seeded_initialisation
+from sktpp.training.noise import draw_seed, seeded_initialisation
 from sktpp.training.precision import Float32ByDefault
 from sktpp.training.processes import ProcessGroup, join_processes
 from sktpp.training.user_callbacks import check_callback, copy_callbacks, is_stock, without_name
 from sktpp.training.warm_start import CatchUp
 
 _LEAST_GAIN = 3e-4
-"""The least fall in validation loss that counts as progress."""
+"""The least fall in validation loss that counts as progress. Chosen by hand."""
+
+MakeBatches = Callable[[IntArray, np.random.Generator | None, torch.device], Batches]
 
 
-def _is_callback(item: Any) -> bool:
-    return isinstance(without_name(item), Callback)
+def _are_callbacks(items: Any) -> bool:
+    is_list = isinstance(items, list | tuple)
+    return is_list and all(isinstance(without_name(item), Callback) for item in items)
 
 
 TRAINING_RULES = {
@@ -62,11 +65,7 @@ TRAINING_RULES = {
     "weight_decay": NON_NEGATIVE,
     "batch_size": one_of("auto") | COUNT,
     "warm_start": FLAG,
-    "callbacks": NONE
-    | Rule(
-        lambda items: isinstance(items, list | tuple) and all(map(_is_callback, items)),
-        "a list of skorch callbacks",
-    ),
+    "callbacks": NONE | Rule(_are_callbacks, "a list of skorch callbacks"),
     "checkpoint": NONE | Rule(lambda path: isinstance(path, str | os.PathLike), "a folder"),
     "device": one_of("accelerate") | DEVICE,
     "mixed_precision": FLAG,
@@ -81,7 +80,7 @@ def train(
     build: Callable[[], nn.Module],
     table: Table,
     wanted: tuple[Array, ...],
-    batches: Callable[[Array, np.random.Generator | None, torch.device], Batches],
+    batches: MakeBatches,
 ) -> None:
     """Train the module from `build`, or with `warm_start` a copy of the last one.
 
@@ -92,52 +91,71 @@ def train(
     which is on the CPU, `history_` and `n_iter_`.
     """
     processes = join_processes(model.device)
-    device = processes.device
-    checkpoint = None
+    checkpoint = _open_checkpoint(model, table, wanted, processes)
+    seed = processes.gather(draw_seed(make_rng(model.random_state)))[0]
+    if checkpoint and checkpoint.saved:
+        seed = checkpoint.saved["seed"]
+    _start_module(model, build, seed)
+    rng = np.random.default_rng([seed, len(model.history_)])
+    training, validation = _split(model, table.rows, batches, rng, processes)
+
+    progress = Progress(type(model).__name__, model.verbose == "auto")
+    callbacks = [FiniteLoss(), Averaging()]
+    if model.verbose in ("auto", 1) and processes.rank == 0:
+        callbacks.append(progress)
+    callbacks += _make_steering_callbacks(model, has_validation=validation is not None)
+    if checkpoint:
+        callbacks.append(checkpoint)
+    net = _make_net(model, processes, (training, validation), callbacks)
+    with closing(progress):
+        net.run(training, seed, rng)
+
+    model.module_.cpu().eval().zero_grad()
+    model.n_iter_ = net.n_epochs
+    model.history_ = History({**epoch, "batches": []} for epoch in net.history)
+
+
+def _open_checkpoint(
+    model: Any, table: Table, wanted: tuple[Array, ...], processes: ProcessGroup
+) -> FitCheckpoint | None:
+    """Return the checkpoint, if one is asked for, and check that all processes have one fit."""
     if model.checkpoint is not None or processes.size > 1:
         name = name_fit(model, table, wanted, processes)
         if model.checkpoint is not None:
-            checkpoint = FitCheckpoint(Path(model.checkpoint, f"{name}.pt"), processes)
-    seed = processes.gather(int(make_rng(model.random_state).integers(2**63)))[0]
-    seed = checkpoint.saved["seed"] if checkpoint and checkpoint.saved else seed
+            return FitCheckpoint(Path(model.checkpoint, f"{name}.pt"), processes)
+    return None
+
+
+def _start_module(model: Any, build: Callable[[], nn.Module], seed: int) -> None:
+    """Give the model a new module or, for a warm start, a copy of its last."""
     if hasattr(model, "module_"):
         model.module_ = copy.deepcopy(model.module_)  # The last model must survive a failure.
     else:
         with seeded_initialisation(seed), Float32ByDefault():
             model.module_ = build()
         model.history_ = History()
-        model._split_seed_ = seed
-    # A warm start must not validate on rows that it has trained on.
-    is_held = hold_out(table.rows, model.validation_fraction, make_rng(model._split_seed_))
-    rng = np.random.default_rng([seed, len(model.history_)])
-    training = batches(np.flatnonzero(~is_held), rng, device)
-    training.share = processes.rank, processes.size
-    valid = None
-    if is_held.any():
-        valid = batches(np.flatnonzero(is_held), None, device)
-        valid.share = training.share
-    noise = torch.Generator(device).manual_seed(int(rng.integers(2**63)) + processes.rank)
+        model._split_seed_ = seed  # A warm start must not validate on rows that it has trained on.
 
-    progress = Progress(type(model).__name__, model.verbose == "auto")
-    callbacks = [FiniteLoss(), Averaging()]
-    callbacks += [progress] if model.verbose in ("auto", 1) and processes.rank == 0 else []
-    callbacks += _make_steering_callbacks(model, has_validation=valid is not None)
-    callbacks += [checkpoint.follow(seed, rng, noise)] if checkpoint else []
-    net = _make_net(model, processes, (training, valid), callbacks, seed)
-    lend_generator(model.module_, noise)
-    with closing(progress), repeatable(device), torch.enable_grad():
-        net.run(training)
-    lend_generator(model.module_, None)
-    model.module_.cpu().eval().zero_grad()
-    model.n_iter_ = net.n_epochs
-    model.history_ = History({**epoch, "batches": []} for epoch in net.history)
+
+def _split(
+    model: Any, rows: Rows, batches: MakeBatches, rng: np.random.Generator, processes: ProcessGroup
+) -> tuple[Batches, Batches | None]:
+    """Return this process's training batches and, if any rows are held out, its validation ones."""
+    is_held = hold_out(rows, model.validation_fraction, make_rng(model._split_seed_))
+    training = batches(np.flatnonzero(~is_held), rng, processes.device)
+    training.share = processes.rank, processes.size
+    if not is_held.any():
+        return training, None
+    validation = batches(np.flatnonzero(is_held), None, processes.device)
+    validation.share = training.share
+    return training, validation
 
 
 def _make_steering_callbacks(model: Any, has_validation: bool) -> list[Any]:
     """Return early stopping, followed by copies of the user's callbacks.
 
-    In that order a scheduler has the last word on the learning rate, and what a callback
-    saves at the end of the fit is the model that is kept.
+    In that order the user's scheduler overrides our learning rate, and what a callback saves at
+    the end of the fit is the model that is kept.
     """
     items = copy_callbacks(model.callbacks or [])
     given = [without_name(item) for item in items]
@@ -159,9 +177,8 @@ def _make_steering_callbacks(model: Any, has_validation: bool) -> list[Any]:
     return [plateau, *items]
 
 
-def _make_net(
-    model: Any, processes: ProcessGroup, split: tuple[Any, Any], callbacks: list[Any], seed: int
-) -> Net:
+def _make_net(model: Any, processes: ProcessGroup, split: Any, callbacks: list[Any]) -> Net:
+    """Return a net that is ready to run on `split`, the training and validation batches."""
     given = [without_name(item) for item in callbacks]
     user_prints = any(isinstance(each, PrintLog) and each.sink is print for each in given)
     prints_epochs = bool(model.verbose) if user_prints else model.verbose not in ("auto", 0, 1)
@@ -170,7 +187,7 @@ def _make_net(
         criterion=nn.Identity,  # The module returns its own loss.
         optimizer=torch.optim.AdamW,
         optimizer__weight_decay=model.weight_decay,
-        optimizer__betas=(0.9, 0.99),
+        optimizer__betas=(0.9, 0.99),  # A shorter memory than torch's 0.999. Chosen by hand.
         optimizer__fused=True,
         lr=model.learning_rate,
         max_epochs=model.max_epochs,
@@ -182,7 +199,6 @@ def _make_net(
         device=processes.device,
     ).initialize()
     net.processes = processes
-    net.seed = seed
     net.mixed_precision = model.mixed_precision and processes.device.type == "cuda"
     if any(isinstance(each, GradientNormClipping) and each.gradient_clip_value for each in given):
         net.max_gradient_norm = math.inf  # The user's limit replaces ours.

@@ -17,8 +17,8 @@ from skorch.callbacks import (
 )
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-# The settings in which skorch's callbacks take a logger, or a function that prints.
 _LOGGERS = {"client", "experiment", "run", "sink", "wandb_run", "writer"}
+"""The settings in which skorch's callbacks take a logger, or a function that prints."""
 
 
 def without_name(item: Any) -> Any:

@@ -18,7 +18,7 @@ class CatchUp(Callback):
         self.schedulers = [each for each in callbacks if isinstance(each, LRScheduler)]
         self.continued = [each for each in self.schedulers if _counts_all_epochs(each)]
         for scheduler in self.continued:
-            scheduler.last_epoch = -1  # Start from step 0, from which it is wound forward.
+            scheduler.last_epoch = -1  # Start from step 0, and replay the earlier steps later.
         self.freezers = [
             (each.at, each)  # Initialising turns `at` into a function.
             for each in callbacks
@@ -31,7 +31,7 @@ class CatchUp(Callback):
         if net.history:
             self._mark_unsaved_epochs(net)
             self._apply_freezers(net)
-            self._wind_schedulers(net)
+            self._advance_schedulers(net)
 
     def _mark_unsaved_epochs(self, net: Any) -> None:
         """A Checkpoint finds its best epoch by counting these marks, so each epoch needs one."""
@@ -46,7 +46,7 @@ class CatchUp(Callback):
                 for _, weight in freezer.filter_parameters(freezer.patterns, weights):
                     freezer.fn(weight)
 
-    def _wind_schedulers(self, net: Any) -> None:
+    def _advance_schedulers(self, net: Any) -> None:
         if not self.continued:
             return
         # LoadInitState may have loaded a rate that the schedule has already lowered.
