@@ -100,3 +100,14 @@ def test_series_displays():
     curve = plot.TrainingCurveDisplay.from_estimator(model)
     assert curve.data["validation"].tolist() == model[-1].history_[:, "valid_loss"]
     assert "epoch" in drawn(curve)
+
+
+def test_outliers_are_found_in_a_nested_pipeline():
+    log = series_log(1, 120)
+    log.loc[70, "v"] = 9999
+    table, values = make_xy(log, time="when", values=["u", "v"])
+    cleaning = make_pipeline("passthrough", IsolationForestFilter())
+    model = make_pipeline(cleaning, quick(AttentionLSTMRegressor)).fit(table, values)
+    outliers = plot.OutlierDisplay.from_estimator(model, table)
+    assert outliers.data.index[outliers.data["removed"]].tolist() == [70]
+    assert "removed (1)" in drawn(outliers)

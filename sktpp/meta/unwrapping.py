@@ -49,6 +49,18 @@ class Unwrapped(Stored):
         return f"unwrap({self._owners[0]!r})"
 
 
+def list_steps(model: Any) -> list[Any]:
+    """Return the estimators that a table passes through, however searches and pipelines nest."""
+    if isinstance(model, Pipeline):
+        steps = [step for _, step in model.steps if step not in (None, "passthrough")]
+        return [inner for step in steps for inner in list_steps(step)]
+    if hasattr(model, "best_estimator_"):
+        return list_steps(model.best_estimator_)
+    if hasattr(model, "cv_results_"):
+        raise ValueError("The search kept no model to unwrap. Fit it with refit=True.")
+    return [model]
+
+
 def unwrap(model: Any) -> Any:
     """Give the methods and attributes of the final estimator in a search or pipeline.
 
@@ -67,15 +79,6 @@ def unwrap(model: Any) -> Any:
     """
     if isinstance(model, Unwrapped):
         return model
-    transformers: list[Any] = []
-    while True:
-        check_is_fitted(model)
-        if isinstance(model, Pipeline):
-            steps = [step for _, step in model.steps if step not in (None, "passthrough")]
-            transformers, model = transformers + steps[:-1], steps[-1]
-        elif hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
-        elif hasattr(model, "cv_results_"):
-            raise ValueError("The search kept no model to unwrap. Fit it with refit=True.")
-        else:
-            return Unwrapped(transformers, model)
+    check_is_fitted(model)
+    *transformers, estimator = list_steps(model)
+    return Unwrapped(transformers, estimator)

@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin, MetaEstimatorMixin, RegressorMixin, cl
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, FloatArray
 from sktpp._utils.parameters import NONE, PROBABILITY, Rule
 from sktpp.base import BasePointProcess, TableEstimator, atomic_fit
 from sktpp.base.classifier import next_type_accuracy
@@ -24,7 +24,7 @@ _PROCESS = Rule(
 
 
 class ProcessWrapper(MetaEstimatorMixin, TableEstimator):
-    """Base of the wrappers around a point process."""
+    """Base of the wrappers. They list it before scikit-learn's mixin, so that its tags win."""
 
     estimator: BasePointProcess
 
@@ -40,8 +40,13 @@ class ProcessWrapper(MetaEstimatorMixin, TableEstimator):
         """Whether the process continues from its last fit."""
         return getattr(self.estimator, "warm_start", False)
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False  # The table carries its outcomes.
+        return tags
 
-class NextEventClassifier(ClassifierMixin, ProcessWrapper):
+
+class NextEventClassifier(ProcessWrapper, ClassifierMixin, TableEstimator):
     """A point process as a classifier of the next event's type.
 
     Parameters
@@ -74,7 +79,7 @@ class NextEventClassifier(ClassifierMixin, ProcessWrapper):
         check_is_fitted(self)
         return self.estimator_.predict(X)
 
-    def predict_proba(self, X: pd.DataFrame) -> Array:
+    def predict_proba(self, X: pd.DataFrame) -> FloatArray:
         """Return the chance of each of `classes_` coming next."""
         check_is_fitted(self)
         return self.estimator_.predict_proba(X)
@@ -84,13 +89,8 @@ class NextEventClassifier(ClassifierMixin, ProcessWrapper):
         check_is_fitted(self)
         return next_type_accuracy(self.estimator_, X, y, sample_weight)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False  # The table carries its outcomes.
-        return tags
 
-
-class WaitingTimeRegressor(RegressorMixin, ProcessWrapper):
+class WaitingTimeRegressor(ProcessWrapper, RegressorMixin, TableEstimator):
     """A point process as a regressor of the wait from the cutoff to the next event.
 
     Fitted on a table with ``target="remaining"``, it predicts the wait to the finish instead.
@@ -123,7 +123,7 @@ class WaitingTimeRegressor(RegressorMixin, ProcessWrapper):
         self.target_ = "remaining" if read_rows(X).store.schema.target == "remaining" else "gap"
         return self
 
-    def predict(self, X: pd.DataFrame) -> Array:
+    def predict(self, X: pd.DataFrame) -> FloatArray:
         """Return each row's wait, in the table's unit."""
         check_is_fitted(self)
         if self.target_ == "remaining":
@@ -146,8 +146,3 @@ class WaitingTimeRegressor(RegressorMixin, ProcessWrapper):
         seen = kept[is_seen]
         weights = read_weights(sample_weight, X)[seen]
         return float(r2_score(lengths[is_seen], self.predict(X.iloc[seen]), sample_weight=weights))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False  # The table carries its outcomes.
-        return tags

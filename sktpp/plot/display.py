@@ -1,7 +1,7 @@
 """What all displays share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from textwrap import fill
 from typing import Any, Self
 
@@ -15,6 +15,10 @@ from sktpp.history.table import read_rows
 
 MOST_LINES = 10
 """How many types or rows a display shows by default; matplotlib has as many colours."""
+N_POINTS = 300
+"""How many points make a curve look smooth."""
+_LABEL_WIDTH = 50
+"""An axis label wraps after so many characters, to fit a figure of the default size."""
 
 
 class Display(Stored, ABC):
@@ -29,7 +33,8 @@ class Display(Stored, ABC):
     """
 
     def __init__(self, data: pd.DataFrame, xlabel: Any = "", ylabel: Any = "") -> None:
-        self.data, self.xlabel, self.ylabel = data, xlabel, ylabel
+        self.data = data
+        self.xlabel, self.ylabel = xlabel, ylabel
 
     @abstractmethod
     def _draw(self, ax: Axes) -> None:
@@ -40,8 +45,8 @@ class Display(Stored, ABC):
         if ax is None:
             _, ax = pyplot.subplots(layout="constrained")
         self._draw(ax)
-        xlabel, ylabel = (fill(as_text(label), 50) for label in (self.xlabel, self.ylabel))
-        ax.set(xlabel=xlabel, ylabel=ylabel)
+        ax.set_xlabel(fill(as_text(self.xlabel), _LABEL_WIDTH))
+        ax.set_ylabel(fill(as_text(self.ylabel), _LABEL_WIDTH))
         self.ax_, self.figure_ = ax, ax.figure
         return self
 
@@ -51,15 +56,14 @@ def as_text(label: Any) -> str:
     return str(label).replace("$", r"\$")
 
 
-def add_legend(ax: Axes, handles: Iterable[Any], labels: Iterable[Any], title: Any = None) -> None:
+def add_legend(ax: Axes, handles: Sequence[Any], labels: Iterable[Any], title: Any = None) -> None:
     """Add a legend beside the axes, where it hides nothing."""
     labels = list(map(as_text, labels))
     title = None if title is None else as_text(title)
-    legend = ax.legend(
-        list(handles), ["-"] * len(labels), title=title, loc="upper left", bbox_to_anchor=(1, 1)
-    )
+    stand_ins = ["-"] * len(labels)  # matplotlib could drop a label that starts with "_".
+    legend = ax.legend(handles, stand_ins, title=title, loc="upper left", bbox_to_anchor=(1, 1))
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)  # Given directly, a label that starts with "_" could be dropped.
+        text.set_text(label)
 
 
 def on_axis(ax: Axes, times: Any) -> Any:
@@ -85,7 +89,8 @@ def unit_name(unit: pd.Timedelta | None) -> str:
 def wait_label(what: str, unit: pd.Timedelta | None) -> str:
     """Return an axis label for waits in this unit."""
     name = unit_name(unit)
-    return what if unit is None else f"{what} ({name}s)" if name.isalpha() else f"{what} ({name})"
+    plural = f"{name}s" if name.isalpha() else name
+    return what if unit is None else f"{what} ({plural})"
 
 
 def one_sequence(X: pd.DataFrame, sequence: Any) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from sktpp.history.table import read_rows
 from sktpp.meta import unwrap
 from sktpp.plot.display import (
     MOST_LINES,
+    N_POINTS,
     Display,
     add_legend,
     as_text,
@@ -27,18 +28,16 @@ from sktpp.plot.display import (
 
 def _events(rows: Rows) -> pd.DataFrame:
     """Return the records that rows know or end in."""
-    store, records = rows.store, rows.with_outcomes().known_records()
-    return pd.DataFrame(
-        {
-            "sequence": store.ids[store.sequence_of(records)],
-            "time": store.clock.to_times(store.times[records]),
-            "event": np.asarray(store.vocabulary)[store.types[records]],
-        }
-    )
+    store = rows.store
+    records = rows.with_outcomes().known_records()
+    ids = store.ids[store.sequence_of(records)]
+    times = store.clock.to_times(store.times[records])
+    types = np.asarray(store.vocabulary)[store.types[records]]
+    return pd.DataFrame({"sequence": ids, "time": times, "event": types})
 
 
 class EventRasterDisplay(Display):
-    """A tick per event, coloured by type: a line per sequence or, for just one, per type."""
+    """A stroke per event, coloured by type: a line per sequence or, for just one, per type."""
 
     @classmethod
     def from_table(
@@ -47,7 +46,8 @@ class EventRasterDisplay(Display):
         """Show the first `max_sequences` sequences of a table."""
         rows = read_rows(X)
         rows = rows[np.isin(rows.sequence, pd.unique(rows.sequence)[:max_sequences])]
-        schema, events = rows.store.schema, _events(rows)
+        schema = rows.store.schema
+        events = _events(rows)
         lanes = schema.sequence if events["sequence"].nunique() > 1 else schema.event
         return cls(events, schema.time, lanes or "").plot(ax)
 
@@ -59,20 +59,21 @@ class EventRasterDisplay(Display):
     def _draw(self, ax: Axes) -> None:
         is_single = self.data["sequence"].nunique() == 1
         lanes, names = pd.factorize(self.data["event" if is_single else "sequence"], sort=is_single)
-        times, kinds = on_axis(ax, self.data["time"]), self.data["event"]
-        common = kinds.value_counts().index
-        shown = common[: MOST_LINES - (len(common) > MOST_LINES)].sort_values()
-        groups = {kind: (kinds == kind).to_numpy() for kind in shown}
+        times = on_axis(ax, self.data["time"])
+        types = self.data["event"]
+        common = types.value_counts().index
+        shown = common[: MOST_LINES - 1] if len(common) > MOST_LINES else common
+        groups = {name: (types == name).to_numpy() for name in shown.sort_values()}
         if len(shown) < len(common):
-            groups["all others"] = ~kinds.isin(shown).to_numpy()
-        ticks = [
+            groups["all others"] = ~types.isin(shown).to_numpy()
+        strokes = [
             ax.vlines(times[own], lanes[own] - 0.4, lanes[own] + 0.4, color=f"C{index}")
             for index, own in enumerate(groups.values())
         ]
         ax.set_yticks(range(len(names)), list(map(as_text, names)), fontsize="small")
         ax.invert_yaxis()
         if not is_single and len(common) > 1:
-            add_legend(ax, ticks, groups)
+            add_legend(ax, strokes, groups)
 
 
 class IntensityDisplay(Display):
@@ -82,7 +83,8 @@ class IntensityDisplay(Display):
         self, data: pd.DataFrame, xlabel: Any, ylabel: Any, events: pd.DataFrame, spread: Any = None
     ) -> None:
         super().__init__(data, xlabel, ylabel)
-        self.events, self.spread = events, spread
+        self.events = events
+        self.spread = spread
 
     @classmethod
     def from_estimator(
@@ -100,24 +102,23 @@ class IntensityDisplay(Display):
         `events` chooses the types, by default the ten of highest rate. A model with a latent gets
         a band of three standard deviations.
         """
-        model, X = unwrap(estimator), one_sequence(X, sequence)
+        model = unwrap(estimator)
+        X = one_sequence(X, sequence)
         rows = read_rows(X)
         clock = rows.store.clock
-        lengths = rows.waits
-        if not lengths.any() or rows.store.schema.target == "count":
+        if not rows.waits.any() or rows.store.schema.target == "count":
             raise ValueError("X has no waits to show. Build it with make_xy and target='event'.")
+        # At least 8 points a wait, densest just after its start, where rates change fastest.
         fractions = np.linspace(1e-3, 1, max(8, n_points // len(X))) ** 2
-        waits = lengths[:, None] * fractions
+        waits = rows.waits[:, None] * fractions
         times = clock.after(np.repeat(rows.cutoff, len(fractions)), waits.ravel())
 
         def framed(rates: Any) -> pd.DataFrame:
             return pd.DataFrame(rates.reshape(len(times), -1), times, model.classes_)
 
         rates = framed(model.intensity(X, waits))
-        shown = (
-            list(as_tuple(events))
-            or rates.columns[np.sort(np.argsort(-rates.mean().to_numpy())[:MOST_LINES])]
-        )
+        highest = np.argsort(-rates.mean().to_numpy())[:MOST_LINES]
+        shown = list(as_tuple(events)) or rates.columns[np.sort(highest)]
         has_band = hasattr(model, "intensity_band")
         spread = framed(model.intensity_band(X, waits)[1])[shown] if has_band else None
         happened = _events(rows)
@@ -128,18 +129,13 @@ class IntensityDisplay(Display):
     def _draw(self, ax: Axes) -> None:
         times = on_axis(ax, self.data.index)
         lines = ax.plot(times, self.data.to_numpy())
-        for line, (kind, rates) in zip(lines, self.data.items(), strict=True):
-            colour, own = line.get_color(), self.events["time"][self.events["event"] == kind]
+        for line, (name, rates) in zip(lines, self.data.items(), strict=True):
+            colour = line.get_color()
             if self.spread is not None:
-                reach = 3 * self.spread[kind].to_numpy()
-                ax.fill_between(
-                    times,
-                    (rates - reach).clip(0),
-                    rates + reach,
-                    color=colour,
-                    alpha=0.2,
-                    linewidth=0,
-                )
+                reach = 3 * self.spread[name].to_numpy()  # Three standard deviations.
+                low, high = (rates - reach).clip(0), rates + reach
+                ax.fill_between(times, low, high, color=colour, alpha=0.2, linewidth=0)
+            own = self.events["time"][self.events["event"] == name]
             ax.plot(on_axis(ax, own), np.zeros(len(own)), "|", color=colour, markersize=10)
         add_legend(ax, lines, self.data.columns)
 
@@ -154,33 +150,27 @@ class SurvivalDisplay(Display):
         """Show up to ten rows, until `horizon`: by default, until their next events are 95% due."""
         if not 0 < len(X) <= MOST_LINES:
             raise ValueError(f"X has {len(X)} rows, but the limit is {MOST_LINES}. Pass X[:10].")
-        rows, (process, table) = read_rows(X), unwrap(estimator).process_and_table(X)
+        rows = read_rows(X)
         clock = rows.store.clock
-        ends = (
-            process.process_.predict_wait(table, 0.95)
-            if horizon is None
-            else clock.to_waits(horizon, "horizon")
-        )
-        waits = np.linspace(0, 1, 300) ** 2 * ends[np.isfinite(ends)].max(initial=1e-9)
-        ids, times = rows.store.ids[rows.sequence], clock.to_times(rows.cutoff)
-        names = (
-            ids
-            if ids.is_unique
-            else [f"{each} at {time}" for each, time in zip(ids, times, strict=True)]
-        )
-        curves = pd.DataFrame(process.survival(table, waits).T, waits, names)
+        model, table = unwrap(estimator).process_and_table(X)
+        if horizon is None:
+            ends = model.process_.predict_wait(table, 0.95)
+        else:
+            ends = clock.to_waits(horizon, "horizon")
+        end = ends[np.isfinite(ends)].max(initial=1e-9)  # The axis must have some length.
+        waits = np.linspace(0, 1, N_POINTS) ** 2 * end  # Densest where the curves fall fastest.
+        names = rows.store.ids[rows.sequence]
+        if not names.is_unique:
+            times = clock.to_times(rows.cutoff)
+            names = pd.Index([f"{name} at {time}" for name, time in zip(names, times, strict=True)])
+        curves = pd.DataFrame(model.survival(table, waits).T, waits, names)
         curves.columns.name = rows.store.schema.sequence
-        return cls(
-            curves, wait_label("wait after the cutoff", clock.unit), "chance of no event yet"
-        ).plot(ax)
+        xlabel = wait_label("wait after the cutoff", clock.unit)
+        return cls(curves, xlabel, "chance of no event yet").plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        add_legend(
-            ax,
-            ax.plot(self.data.index, self.data.to_numpy()),
-            self.data.columns,
-            self.data.columns.name,
-        )
+        lines = ax.plot(self.data.index, self.data.to_numpy())
+        add_legend(ax, lines, self.data.columns, self.data.columns.name)
         ax.set_ylim(0, 1.02)
 
 
@@ -199,33 +189,33 @@ class ForecastDisplay(Display):
         ax: Axes | None = None,
     ) -> Self:
         """Show one row: its events, or those of the type `event`, for `horizon` back and ahead."""
-        rows, model = read_rows(one_row(X)), unwrap(estimator)
-        store, clock = rows.store, rows.store.clock
-        waits = np.linspace(0, clock.to_waits(horizon, "horizon").item(), 41)
+        rows = read_rows(one_row(X))
+        store = rows.store
+        clock = store.clock
+        reach = clock.to_waits(horizon, "horizon").item()
+        waits = np.linspace(0, reach, 41)  # Few, since each is simulated as a row of its own.
         repeated = X.iloc[np.zeros(len(waits), int)]
-        levels, name = [0.05, 0.25, 0.5, 0.75, 0.95], "total" if event is None else event
-        fan = model.forecast(repeated, waits, levels, n_samples=n_samples).xs(name, axis=1, level=1)
+        levels = [0.05, 0.25, 0.5, 0.75, 0.95]
+        counts = unwrap(estimator).forecast(repeated, waits, levels, n_samples=n_samples)
+        fan = counts.xs("total" if event is None else event, axis=1, level=1)
+
         records = rows.known_records()
-        records = (
-            records if event is None else records[store.vocabulary[store.types[records]] == event]
-        )
-        ages = clock.between(rows.cutoff, store.times[records])
-        before = np.concatenate(
-            [
-                [max(-waits[-1], clock.between(rows.cutoff, store.starts[rows.sequence])[0])],
-                ages[ages >= -waits[-1]],
-                [0],
-            ]
-        )
-        seen = np.minimum(len(ages) - len(before) + 2 + np.arange(len(before)), len(ages))
-        data = pd.concat([pd.DataFrame({"seen": seen}), fan + len(ages)])
+        if event is not None:
+            records = records[store.vocabulary[store.types[records]] == event]
+        lags = clock.between(rows.cutoff, store.times[records])  # Negative: before the cutoff.
+        recent = lags[lags >= -reach]
+        start = max(-reach, clock.between(rows.cutoff, store.starts[rows.sequence])[0])
+        before = np.concatenate([[start], recent, [0]])
+        seen = np.append(np.arange(len(lags) - len(recent), len(lags) + 1), len(lags))
+
+        data = pd.concat([pd.DataFrame({"seen": seen}), fan + len(lags)])
         data.index = clock.after(np.repeat(rows.cutoff, len(data)), np.append(before, waits))
-        return cls(
-            data, store.schema.time, "events so far" if event is None else f"{event} so far"
-        ).plot(ax)
+        ylabel = "events so far" if event is None else f"{event} so far"
+        return cls(data, store.schema.time, ylabel).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        times, data = on_axis(ax, self.data.index), self.data
+        data = self.data
+        times = on_axis(ax, data.index)
         handles = [
             *ax.step(times, data["seen"].to_numpy(), where="post", color="black"),
             *ax.plot(times, data[0.5].to_numpy(), color="C0"),
@@ -248,6 +238,7 @@ class ResidualDisplay(Display):
 
     def _draw(self, ax: Axes) -> None:
         test = stats.kstest(self.data["found"], "expon")
+        # At most 200 dots for each unit of the axis, since more would only overlap.
         shown = self.data[~(self.data["expected"] * 200).round().duplicated()]
         ax.axline((0, 0), slope=1, color="grey", linewidth=1)
         ax.plot(shown["expected"], shown["found"], ".", markersize=4)

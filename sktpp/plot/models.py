@@ -10,7 +10,15 @@ from matplotlib.ticker import MaxNLocator
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target
 from sktpp.meta import unwrap
-from sktpp.plot.display import MOST_LINES, Display, add_legend, as_text, unit_name, wait_label
+from sktpp.plot.display import (
+    MOST_LINES,
+    N_POINTS,
+    Display,
+    add_legend,
+    as_text,
+    unit_name,
+    wait_label,
+)
 
 
 class AdjacencyDisplay(Display):
@@ -27,26 +35,17 @@ class AdjacencyDisplay(Display):
         values = self.data.to_numpy()
         image = ax.imshow(values, cmap="Blues", vmin=0)
         ax.figure.colorbar(image, ax=ax, label="events caused by one event")
-        if max(values.shape) <= 40:
-            ax.set_xticks(
-                range(values.shape[1]),
-                list(map(as_text, self.data.columns)),
-                rotation=45,
-                ha="right",
-            )
-            ax.set_yticks(range(values.shape[0]), list(map(as_text, self.data.index)))
-        if max(values.shape) <= 12:
-            for row, column in np.argwhere(values >= 0.005):
-                colour = "white" if values[row, column] > 0.6 * values.max() else "black"
-                ax.text(
-                    column,
-                    row,
-                    f"{values[row, column]:.2f}",
-                    ha="center",
-                    va="center",
-                    color=colour,
-                    fontsize="small",
-                )
+        if max(values.shape) <= 40:  # More names would overlap.
+            causes = list(map(as_text, self.data.columns))
+            effects = list(map(as_text, self.data.index))
+            ax.set_xticks(range(len(causes)), causes, rotation=45, ha="right")
+            ax.set_yticks(range(len(effects)), effects)
+        if max(values.shape) <= 12:  # Smaller cells have no room for a number.
+            for row, column in np.argwhere(values >= 0.005):  # The others would read 0.00.
+                text = f"{values[row, column]:.2f}"
+                is_dark = values[row, column] > 0.6 * values.max()
+                colour = "white" if is_dark else "black"
+                ax.text(column, row, text, ha="center", va="center", color=colour, fontsize="small")
 
 
 class KernelDisplay(Display):
@@ -59,9 +58,9 @@ class KernelDisplay(Display):
         """Show the `n_links` largest entries of the adjacency, at `lags` in the unit of the fit."""
         model = unwrap(estimator)
         if lags is None and hasattr(model, "max_lag_"):
-            lags = np.linspace(0, 1.3 * model.max_lag_, 300)
-        elif lags is None:
-            lags = np.geomspace(0.02 / np.max(model.decay_), 5 / np.min(model.decay_), 300)
+            lags = np.linspace(0, 1.3 * model.max_lag_, N_POINTS)  # With room for the last tail.
+        elif lags is None:  # From when the fastest kernel has lost 2% until the slowest has 99%.
+            lags = np.geomspace(0.02 / np.max(model.decay_), 5 / np.min(model.decay_), N_POINTS)
         strongest = np.argsort(-model.adjacency_, axis=None, kind="stable")[:n_links]
         effects, causes = np.unravel_index(strongest, model.adjacency_.shape)
         names = [
@@ -69,15 +68,15 @@ class KernelDisplay(Display):
             for i, j in zip(effects, causes, strict=True)
         ]
         data = pd.DataFrame(model.kernels(lags)[:, effects, causes], lags, names)
-        return cls(
-            data, wait_label("lag", model.unit_), f"added events per {unit_name(model.unit_)}"
-        ).plot(ax)
+        ylabel = f"added events per {unit_name(model.unit_)}"
+        return cls(data, wait_label("lag", model.unit_), ylabel).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
         lags = self.data.index
         add_legend(ax, ax.plot(lags, self.data.to_numpy()), self.data.columns)
-        if 0 < lags[0] < lags[-1] / 1000:  # A power law is a straight line on these axes.
+        if 0 < lags[0] < lags[-1] / 1000:  # Over three decades, use log axes: power laws are lines.
             peaks = self.data.max()[self.data.max() > 0]
+            # From three decades below the lowest peak to a little above the highest.
             limits = (peaks.min() / 1000, 2 * peaks.max()) if len(peaks) else (None, None)
             ax.set(xscale="log", yscale="log", ylim=limits)
 
@@ -92,19 +91,16 @@ class LatentSpaceDisplay(Display):
         data = pd.DataFrame(points).reindex(columns=[0, 1], fill_value=0.0)
         data["event"] = make_target(read_rows(X), "event").astype(object)
         shares = np.append(values**2 / np.sum(values**2), 0)
-        return cls(
-            data, *(f"singular axis {axis + 1} ({shares[axis]:.0%})" for axis in (0, 1))
-        ).plot(ax)
+        labels = [f"singular axis {axis + 1} ({shares[axis]:.0%})" for axis in (0, 1)]
+        return cls(data, *labels).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        kinds = self.data["event"].value_counts().index[: MOST_LINES - 1]
-        groups = {kind: self.data[self.data["event"] == kind] for kind in kinds}
-        groups["none or another"] = self.data[~self.data["event"].isin(kinds)]
+        types = self.data["event"]
+        shown = types.value_counts().index[: MOST_LINES - 1]
+        groups = {name: self.data[types == name] for name in shown}
+        groups["none or another"] = self.data[~types.isin(shown)]
         groups = {name: group for name, group in groups.items() if len(group)}
-        dots = [
-            ax.scatter(group[0], group[1], s=9, alpha=0.6, linewidths=0)
-            for group in groups.values()
-        ]
+        dots = [ax.scatter(xy[0], xy[1], s=9, alpha=0.6, linewidths=0) for xy in groups.values()]
         add_legend(ax, dots, groups, "next event")
 
 
@@ -120,7 +116,6 @@ class TrainingCurveDisplay(Display):
         return cls(data.rename(columns=names), "epoch", "loss").plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        add_legend(
-            ax, ax.plot(self.data.index, self.data.to_numpy(), marker="."), self.data.columns
-        )
+        lines = ax.plot(self.data.index, self.data.to_numpy(), marker=".")
+        add_legend(ax, lines, self.data.columns)
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -4,10 +4,9 @@ from typing import Any, Self
 
 import pandas as pd
 from matplotlib.axes import Axes
-from sklearn.pipeline import Pipeline
 
 from sktpp.history.table import read_rows
-from sktpp.meta import unwrap
+from sktpp.meta.unwrapping import list_steps, unwrap
 from sktpp.plot.display import Display, add_legend, on_axis, one_row, one_sequence
 
 
@@ -42,13 +41,17 @@ class OutlierDisplay(Display):
 
         The defaults are the first sequence, and its column with most outliers.
         """
-        model, X = getattr(estimator, "best_estimator_", estimator), one_sequence(X, sequence)
-        steps = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-        place = next((i for i, step in enumerate(steps) if hasattr(step, "outliers")), None)
-        if place is None:
-            raise ValueError(f"{model!r} has no IsolationForestFilter. Pass one, or its pipeline.")
-        X = model[:place].transform(X) if place else X
-        rows, found = read_rows(X), steps[place].outliers(X)
+        X = one_sequence(X, sequence)
+        steps = list_steps(estimator)
+        position = next((i for i, step in enumerate(steps) if hasattr(step, "outliers")), None)
+        if position is None:
+            raise ValueError(
+                f"{estimator!r} has no IsolationForestFilter. Pass one, or its pipeline."
+            )
+        for step in steps[:position]:
+            X = step.transform(X)
+        rows = read_rows(X)
+        found = steps[position].outliers(X)
         schema = rows.store.schema
         if column is None:
             column = found["column"].mode()[0] if len(found) else schema.values[0]
@@ -59,10 +62,9 @@ class OutlierDisplay(Display):
         return cls(data, schema.time, column).plot(ax)
 
     def _draw(self, ax: Axes) -> None:
-        times, values = on_axis(ax, self.data["time"]), self.data["value"].to_numpy()
+        times = on_axis(ax, self.data["time"])
+        values = self.data["value"].to_numpy()
         removed = self.data["removed"].to_numpy()
-        handles = [
-            *ax.plot(times[~removed], values[~removed], linewidth=1),
-            *ax.plot(times[removed], values[removed], "x", color="C3"),
-        ]
-        add_legend(ax, handles, ["kept", f"removed ({removed.sum()})"])
+        lines = ax.plot(times[~removed], values[~removed], linewidth=1)
+        crosses = ax.plot(times[removed], values[removed], "x", color="C3")
+        add_legend(ax, lines + crosses, ["kept", f"removed ({removed.sum()})"])
