@@ -21,9 +21,10 @@ from scipy import stats
 from sklearn import get_config, metrics
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, BoolArray, FloatArray, sum_by
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import COUNT, PROBABILITY, Seed, one_of
+from sktpp._utils.scaling import divide
 from sktpp._utils.storage import Stored
 from sktpp.base import BasePointProcess
 from sktpp.base.classifier import share_correct
@@ -70,7 +71,7 @@ def log_likelihood(
 
 def _next_types(
     model: Any, X: pd.DataFrame, y: Any, sample_weight: Any
-) -> tuple[Any, Any, Array, Array]:
+) -> tuple[Any, Any, Array, FloatArray]:
     """Return the final estimator, its rows whose wait ends in an event, their class and weight."""
     read_answered(X)
     model = unwrap(model)
@@ -88,9 +89,9 @@ def accuracy(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any =
 def macro_f1(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:
     """Return the mean of the types' F1 scores."""
     model, X, y, weights = _next_types(model, X, y, sample_weight)
-    counts = weights > 0
-    options = {"average": "macro", "zero_division": 0, "sample_weight": weights[counts]}
-    return float(metrics.f1_score(y[counts], model.predict(X)[counts], **options))
+    used = weights > 0
+    options = {"average": "macro", "zero_division": 0, "sample_weight": weights[used]}
+    return float(metrics.f1_score(y[used], model.predict(X)[used], **options))
 
 
 def top_k_accuracy(
@@ -109,18 +110,19 @@ def type_diversity(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight:
     return len(set(y[(model.predict(X) == y) & (weights > 0)]))
 
 
-def _chance_of_being_seen(lengths: Array, is_seen: Array, weights: Array) -> Array:
+def _chance_of_being_seen(lengths: FloatArray, seen: BoolArray, weights: FloatArray) -> FloatArray:
     """Return the Kaplan-Meier chance that watching lasts each length. Events win ties."""
-    distinct, places = np.unique(lengths, return_inverse=True)
-    lost = np.bincount(places, weights * ~is_seen)
-    longer = np.append(np.cumsum(np.bincount(places, weights)[:0:-1])[::-1], 0)
+    distinct, positions = np.unique(lengths, return_inverse=True)
+    lost = sum_by(positions, weights * ~seen)
+    at_least = np.cumsum(sum_by(positions, weights)[::-1])[::-1]
+    longer = np.append(at_least[1:], 0)
     kept = np.divide(longer, longer + lost, out=np.ones(len(distinct)), where=longer > 0)
-    return np.append(1, np.cumprod(kept))[places]
+    return np.append(1, np.cumprod(kept))[positions]
 
 
 def _times(
     model: Any, X: pd.DataFrame, levels: list[float] | None, sample_weight: Any
-) -> tuple[Array, Array, Array]:
+) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Return the observed durations, their weights, and the predicted mean or quantiles."""
     rows = read_answered(X)
     kept, lengths, is_seen = scored_durations(rows)
@@ -149,12 +151,12 @@ def time_mae(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any =
 
 def _quantiles(
     model: Any, X: pd.DataFrame, y: Any, levels: list[float], sample_weight: Any
-) -> tuple[Array, Array, Array]:
+) -> tuple[FloatArray, FloatArray, FloatArray]:
     """Return the known outcomes of any kind of table, their weights and their quantiles."""
     store = read_rows(X).store
     if store.schema.target == "count":
         process, X, truth, weights = _whole_windows(model, X, None, sample_weight)
-        found = process.forecast(X, quantiles=levels, n_samples=500)
+        found = process.forecast(X, quantiles=levels, n_samples=500)  # Tails need many paths.
         return truth, weights, found.xs("total", axis=1, level=1).to_numpy()
     if not store.is_series:
         return _times(model, X, levels, sample_weight)
@@ -173,7 +175,7 @@ def _quantiles(
 
 def _series_truth(
     predicted: Any, X: pd.DataFrame, y: Any, sample_weight: Any
-) -> tuple[Array, Array]:
+) -> tuple[FloatArray, FloatArray]:
     """Return the true values as a matrix, and each cell's weight, which is 0 if it is missing."""
     y = make_target(read_answered(X)) if y is None else y
     if isinstance(y, pd.DataFrame) and isinstance(predicted, pd.DataFrame):
@@ -201,6 +203,7 @@ def coverage(
 ) -> float:
     """Return the share of outcomes in the central interval of this `level`, its ends included."""
     PROBABILITY.check("level", level)
+    # Rounding makes them equal to the quantiles that a user writes, such as 0.1 for level=0.8.
     levels = [round((1 - level) / 2, 12), round((1 + level) / 2, 12)]
     truth, weights, predicted = _quantiles(model, X, y, levels, sample_weight)
     # On a clock that ticks, outcomes often lie on an end, but for the rounding of floats.
@@ -210,8 +213,8 @@ def coverage(
 
 def _whole_windows(
     model: Any, X: pd.DataFrame, event: Any, sample_weight: Any
-) -> tuple[BasePointProcess, pd.DataFrame, Array, Array]:
-    """Return the process, the rows watched to their window's end, their counts and weights."""
+) -> tuple[BasePointProcess, pd.DataFrame, FloatArray, FloatArray]:
+    """Return the process, the rows watched to their period's end, their counts and weights."""
     rows = read_answered(X)
     if rows.store.schema.target != "count":
         raise ValueError(
@@ -234,7 +237,7 @@ def _whole_windows(
 
 def _count_errors(
     model: Any, X: pd.DataFrame, event: Any, sample_weight: Any
-) -> tuple[Array, Array]:
+) -> tuple[FloatArray, FloatArray]:
     process, X, truth, weights = _whole_windows(model, X, event, sample_weight)
     return process.forecast(X)["total" if event is None else event].to_numpy() - truth, weights
 
@@ -242,7 +245,7 @@ def _count_errors(
 def count_rmse(
     model: Any, X: pd.DataFrame, y: Any = None, *, event: Any = None, sample_weight: Any = None
 ) -> float:
-    """Return the RMSE of the forecast total, or of one type, over windows watched to their end."""
+    """Return the RMSE of the forecast total, or of one type, over periods watched to their end."""
     errors, weights = _count_errors(model, X, event, sample_weight)
     return float(np.average(errors**2, weights=weights) ** 0.5)
 
@@ -260,22 +263,24 @@ def intensity_rmse(
 ) -> float:
     """Return the RMSE of the rates from those of the process `truth`, over all time watched."""
     rows = read_answered(X)
-    (model, own), (truth, theirs) = _process(model, X), _process(truth, X)
+    model, model_table = _process(model, X)
+    truth, truth_table = _process(truth, X)
     if rows.store.schema.target == "count":
         raise ValueError("This needs one wait a row. Build the table with target='event'.")
     lengths = rows.waits
-    roots, shares = np.polynomial.legendre.leggauss(8)
+    roots, shares = np.polynomial.legendre.leggauss(8)  # Eight times in each wait, chosen by hand.
     waits = lengths[:, None] * (roots + 1) / 2
     columns = pd.Index(truth.classes_).get_indexer(model.classes_)
     if np.any(columns < 0):
         raise ValueError(f"truth has the classes {truth.classes_}, not all of {model.classes_}.")
-    errors = truth.intensity(theirs, waits)
-    errors[..., columns] -= model.intensity(own, waits)
+    errors = truth.intensity(truth_table, waits)
+    errors[..., columns] -= model.intensity(model_table, waits)
+    mean_squares = (errors**2).mean(axis=2) @ shares / 2
     weights = lengths * read_weights(sample_weight, X)
-    return float(np.average((errors**2).mean(axis=2) @ shares / 2, weights=weights) ** 0.5)
+    return float(np.average(mean_squares, weights=weights) ** 0.5)
 
 
-def residuals(model: Any, X: pd.DataFrame, y: Any = None, *, random_state: Seed = 0) -> Array:
+def residuals(model: Any, X: pd.DataFrame, y: Any = None, *, random_state: Seed = 0) -> FloatArray:
     """Return the time-rescaled gaps: independent standard exponentials, if the model is true.
 
     There is one per event, by sequence and time: the rate integrated since the event before. A
@@ -300,10 +305,8 @@ def residual_distance(
     found, rows = rescaled_gaps(process.process_, X, 0)
     order = np.argsort(found)
     weights = weights[weights > 0][rows[order]]
-    expected, reached = (
-        stats.expon.cdf(found[order]),
-        np.append(0, weights.cumsum()) / weights.sum(),
-    )
+    expected = stats.expon.cdf(found[order])
+    reached = np.append(0, weights.cumsum()) / weights.sum()
     return float(np.max([reached[1:] - expected, expected - reached[:-1]]))
 
 
@@ -324,12 +327,11 @@ def series_errors(
     truth, weights = _series_truth(predicted, X, y, sample_weight)
     truth = np.nan_to_num(truth)
     errors = np.reshape(np.asarray(predicted), truth.shape) - truth
-    means = (weights * truth).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)
-    mae, mse, spread = (
-        np.average(each, weights=weights) for each in (abs(errors), errors**2, (truth - means) ** 2)
-    )
-    found = {"mae": mae, "mse": mse, "rmse": mse**0.5, "r2": 1 - mse / spread}
-    return {name: float(value) for name, value in found.items()}
+    means = divide((weights * truth).sum(axis=0), weights.sum(axis=0))
+    mae = np.average(abs(errors), weights=weights)
+    mse = np.average(errors**2, weights=weights)
+    r2 = 1 - mse / np.average((truth - means) ** 2, weights=weights)
+    return {"mae": float(mae), "mse": float(mse), "rmse": float(mse**0.5), "r2": float(r2)}
 
 
 def series_mae(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None) -> float:

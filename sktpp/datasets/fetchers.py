@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from sklearn.utils import Bunch
 
 HOST = "https://raw.githubusercontent.com"
 
-Folder = str | PathLike[str] | None
+Folder = str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,12 @@ class Source:
 
     def read(self, data_home: Folder, **options: Any) -> pd.DataFrame:
         """Read the file from ``SKTPP_DATA``, or else from the cache, downloading it if need be."""
-        path = Path(os.environ.get("SKTPP_DATA", ""), self.name)
-        if not (os.environ.get("SKTPP_DATA") and path.exists()):
-            path = self._download(data_home)
-        return pd.read_csv(path, **options)
+        return pd.read_csv(self._find(data_home), **options)
 
-    def _download(self, data_home: Folder) -> Path:
+    def _find(self, data_home: Folder) -> Path:
+        local = os.environ.get("SKTPP_DATA")
+        if local and Path(local, self.name).exists():
+            return Path(local, self.name)
         import pooch
 
         folder = data_home or pooch.os_cache("sktpp")
@@ -141,7 +140,8 @@ def fetch_sepsis(data_home: Folder = None) -> Bunch:
 
     Made by Mannhardt (2016). The argument and the result are as in `fetch_helpdesk`.
     """
-    source, time = SOURCES["sepsis"], "time:timestamp"
+    source = SOURCES["sepsis"]
+    time = "time:timestamp"
     records = source.read(data_home, keep_default_na=False, na_values="")  # A case is named NA.
     records[time] = pd.to_datetime(records[time], format="ISO8601")
     return source.bunch(records, sequence="case:concept:name", time=time, event="concept:name")

@@ -60,6 +60,7 @@ _SYNTHETIC = {
         65.71,
     ),
 }
+"""Our baseline, adjacency and decays, then the paper's number of sequences and mean length."""
 
 
 def make_synthetic(number: int, n_sequences: int | None = None, random_state: Seed = None) -> Bunch:
@@ -92,11 +93,11 @@ def make_synthetic(number: int, n_sequences: int | None = None, random_state: Se
     """
     if number not in _SYNTHETIC:
         raise ValueError(f"Got number={number!r}, but number must be 1 or 2.")
-    baseline, adjacency, decays, default, length = _SYNTHETIC[number]
+    baseline, adjacency, decays, n_published, mean_length = _SYNTHETIC[number]
     rates = np.linalg.solve(np.eye(len(baseline)) - adjacency, baseline)
-    end = round(length / rates.sum()) + 2  # A process takes about that long to warm up.
+    end = round(mean_length / rates.sum()) + 2  # A process takes about that long to warm up.
     process = HawkesExpEstimator.from_parameters(baseline, *split_by_decay(adjacency, decays))
-    records = process.simulate(end, n_sequences or default, random_state)
+    records = process.simulate(end, n_sequences or n_published, random_state)
     return Bunch(records=records, end=end, process=process)
 
 
@@ -118,11 +119,8 @@ def make_tickets(n_tickets: int = 600, random_state: Seed = None) -> pd.DataFram
         The columns `case`, `when` and `activity`, in order of time.
     """
     COUNT.check("n_tickets", n_tickets)
-    rng, first, last = (
-        make_rng(random_state),
-        pd.Timestamp("2024-01-01"),
-        pd.Timestamp("2024-06-01"),
-    )
+    rng = make_rng(random_state)
+    first, last = pd.Timestamp("2024-01-01"), pd.Timestamp("2024-06-01")
     span = (last - first) / pd.Timedelta(hours=1)
     openings = np.sort(rng.uniform(0, span, n_tickets))
     steps = [(case, *step) for case, hour in enumerate(openings, 1) for step in _ticket(hour, rng)]
@@ -132,17 +130,19 @@ def make_tickets(n_tickets: int = 600, random_state: Seed = None) -> pd.DataFram
 
 
 def _ticket(hour: float, rng: np.random.Generator) -> Iterator[tuple[float, str]]:
-    activity, n_replies = "Opened", 0
+    """Yield one ticket's hours and activities. The chances and the median gaps are made up."""
+    activity = "Opened"
+    n_replies = 0
     while activity != "Closed":
         yield hour, activity
         if activity == "Answered":
-            activity, usual = ("Replied", 8) if rng.random() < 0.65 else ("Closed", 48)
+            activity, median_gap = ("Replied", 8) if rng.random() < 0.65 else ("Closed", 48)
         elif activity == "Escalated":
-            activity, usual = "Closed", 90
+            activity, median_gap = "Closed", 90
         elif n_replies >= 2 and rng.random() < 0.85:
-            activity, usual = "Escalated", 20
+            activity, median_gap = "Escalated", 20
         else:
-            activity, usual = "Answered", 2
+            activity, median_gap = "Answered", 2
         n_replies += activity == "Replied"
-        hour += usual * rng.lognormal(0, 0.6)
+        hour += median_gap * rng.lognormal(0, 0.6)
     yield hour, activity
