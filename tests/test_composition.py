@@ -12,7 +12,8 @@ from sklearn.ensemble import (
     VotingClassifier,
     VotingRegressor,
 )
-from sklearn.linear_model import LogisticRegression
+from sklearn.feature_selection import RFECV
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import accuracy_score, log_loss
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -249,3 +250,10 @@ def test_a_pipelines_memory_recognises_the_table(tmp_path):
     for _ in range(2):
         make_pipeline(*steps, memory=str(tmp_path)).fit(X, y).predict(X)
     assert len(list(tmp_path.rglob("output.pkl"))) == 1
+
+
+def test_unwrap_takes_a_transformer_that_searches_for_one_step():
+    steps = HistoryFeaturizer(1), RFECV(Ridge(), step=0.5, cv=2), Ridge()
+    waits = np.arange(len(X)) % 3
+    model = make_pipeline(*steps).fit(X, waits)
+    assert_array_equal(unwrap(model).predict(X), model.predict(X))

@@ -2,6 +2,7 @@
 
 import inspect
 from functools import wraps
+from itertools import chain
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -53,7 +54,9 @@ def list_steps(model: Any) -> list[Any]:
     """Return the estimators that a table passes through, however searches and pipelines nest."""
     if isinstance(model, Pipeline):
         steps = [step for _, step in model.steps if step not in (None, "passthrough")]
-        return [inner for step in steps for inner in list_steps(step)]
+        # A transformer that searches, as RFECV does, is one step.
+        nested = [list_steps(each) if isinstance(each, Pipeline) else [each] for each in steps[:-1]]
+        return [*chain(*nested), *list_steps(steps[-1])] if steps else []
     if hasattr(model, "best_estimator_"):
         return list_steps(model.best_estimator_)
     if hasattr(model, "cv_results_"):
