@@ -1,24 +1,25 @@
 """What a series model sees of a row: its last records, relative to their own level and scale."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from sktpp._utils.arrays import Array, take_or
-from sktpp._utils.scaling import median_gap
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
+from sktpp._utils.scaling import divide, mean_and_spread, median_gap
 from sktpp._utils.storage import Stored
 from sktpp.base import Table
 from sktpp.process.calendar import YEAR, require_dates, waves
 
 _CYCLES = {1.0: (1, 1 / 2, 1 / 3), 7.0: (7, 7 / 2, 7 / 3), YEAR: (YEAR, YEAR / 2)}
 """The day, week and year, and the periods of their harmonics."""
+_FLAT = 1e-9
+"""A window that deviates by less than this share of its column's spread counts as constant."""
 
 
 @dataclass(frozen=True)
 class Window:
-    """The last records of some rows, latest last. Times are in typical gaps.
+    """The last records of some rows, latest last. Times are in median gaps.
 
     Attributes
     ----------
@@ -40,34 +41,30 @@ class Window:
     covariates : ndarray of shape (n_rows, n_covariates)
     """
 
-    values: Array
-    known: Array
-    real: Array
-    leads: Array
-    gaps: Array
-    horizon: Array
-    calendar: Array
-    level: Array
-    scale: Array
-    context: Array
-    covariates: Array
+    values: FloatArray
+    known: BoolArray
+    real: BoolArray
+    leads: FloatArray
+    gaps: FloatArray
+    horizon: FloatArray
+    calendar: FloatArray
+    level: FloatArray
+    scale: FloatArray
+    context: FloatArray
+    covariates: FloatArray
 
-    def steps(self, has_context: bool) -> Array:
+    def steps(self, has_context: bool) -> FloatArray:
         """Return the inputs of each step of a recurrent network."""
-        n_rows, length = self.real.shape
-        per_row = [
-            np.log1p(self.horizon)[:, None],
-            self.calendar[:, -1],
-            np.arcsinh(self.covariates),
-        ]
-        shared = np.concatenate(per_row + [self.context] * has_context, axis=1)
-        times = [self.real, np.log1p(self.gaps), np.log1p(self.leads) / 2]
+        covariates = np.arcsinh(self.covariates)
+        per_row = [np.log1p(self.horizon)[:, None], self.calendar[:, -1], covariates]
+        shared = np.concatenate([*per_row, self.context] if has_context else per_row, axis=1)
+        # The factors, chosen by hand, keep each input within a few units of 0.
         parts = [
             3 * np.arcsinh(self.values / 3),
             ~self.known,
-            np.stack(times, axis=-1),
+            np.stack([self.real, np.log1p(self.gaps), np.log1p(self.leads) / 2], axis=-1),
             self.calendar[:, :-1],
-            np.broadcast_to(shared[:, None], (n_rows, length, shared.shape[1])),
+            np.broadcast_to(shared[:, None], (*self.real.shape, shared.shape[1])),
         ]
         return np.concatenate(parts, axis=-1, dtype=np.float32)
 
@@ -82,17 +79,19 @@ class _Prior(Stored):
     sizes: tuple[float, float] = (1.0, 1.0)
 
     @classmethod
-    def learn(cls, levels: Array, deviations: Array, spread: float) -> _Prior:
-        moving = deviations > 1e-9 * spread
+    def learn(cls, levels: FloatArray, deviations: FloatArray, spread: float) -> Self:
+        """Regress the windows' deviations on their sizes, both in logarithms."""
+        moving = deviations > _FLAT * spread
         if not spread or not moving.any():
             return cls(spread)
         logs = np.log([abs(levels[moving]) + deviations[moving], deviations[moving]])
         (variance, covariance), _ = np.cov(logs, ddof=0)
         centre, usual = np.exp(logs.mean(axis=1))
-        low, high = np.exp(np.quantile(logs[0], [0.02, 0.98]))
-        return cls(usual, centre, float(np.clip(covariance / (variance + 0.01), 0, 1)), (low, high))
+        power = covariance / (variance + 0.01)  # Shrunk if sizes vary by a tenth or less.
+        low, high = np.exp(np.quantile(logs[0], [0.02, 0.98]))  # All but the extreme sizes.
+        return cls(usual, centre, float(np.clip(power, 0, 1)), (low, high))
 
-    def at(self, sizes: Array) -> Array:
+    def at(self, sizes: FloatArray) -> FloatArray:
         return self.usual * (sizes.clip(*self.sizes) / self.centre) ** self.power
 
 
@@ -103,7 +102,7 @@ class WindowReader(Stored):
     Attributes
     ----------
     gap : float
-        The typical time between records.
+        The median gap.
     means, spreads : ndarray of shape (n_values,)
         Of each column over all training records. A constant column has the spread 0.
     priors : list of length n_values
@@ -119,40 +118,37 @@ class WindowReader(Stored):
 
     length: int
     gap: float
-    means: Array
-    spreads: Array
+    means: FloatArray
+    spreads: FloatArray
     priors: list[_Prior]
-    context_range: Array
+    context_range: FloatArray
     cycles: tuple[float, ...]
     gap_in_days: float
     is_local: bool
 
     @classmethod
     def learn(
-        cls, table: Table, horizon: Array, length: int, is_local: bool, calendar: bool
-    ) -> WindowReader:
-        """Learn from the training rows."""
+        cls, table: Table, horizon: FloatArray, length: int, is_local: bool, calendar: bool
+    ) -> Self:
+        """Learn from a sample of the training rows, which is enough for means and medians."""
+        length = int(np.clip((table.rows.stop - table.rows.first).max(), 1, length))
         chosen = spread_sample(len(horizon), 5000)
-        table, horizon, rows = table[chosen], horizon[chosen], table.rows
-        store, clock = rows.store, rows.store.clock
-        length = int(np.clip((rows.stop - rows.first).max(), 1, length))
+        table, horizon = table[chosen], horizon[chosen]
+        store = table.rows.store
         records = table.rows.windows(length)
-        gaps = clock.between(store.times[records[:, :-1]], store.times[records[:, 1:]])
+        gaps = store.clock.between(store.times[records[:, :-1]], store.times[records[:, 1:]])
         gap = median_gap(gaps[records[:, :-1] >= 0] if length > 1 else horizon)
 
-        values = np.ma.masked_invalid(
-            store.values[np.unique(records[records >= 0])].reshape(-1, store.values.shape[1])
-        )
-        means, spreads = values.mean(axis=0).filled(0), values.std(axis=0).filled(0)
-        spreads[spreads <= 1e-12 * abs(means)] = 0
+        means, spreads = mean_and_spread(store.values[np.unique(records[records >= 0])])
         level, deviation, _ = _level(take_or(store.values, records, np.nan), means)
         priors = [_Prior.learn(*parts) for parts in zip(level.T, deviation.T, spreads, strict=True)]
 
         cycles: tuple[float, ...] = ()
         gap_in_days = 0.0
-        if calendar and clock.is_dated:
-            gap_in_days = gap * clock.unit_in_days
-            span = np.ptp(clock.wall_days(table.rows.cutoff))
+        if calendar and store.clock.is_dated:
+            gap_in_days = gap * store.clock.unit_in_days
+            span = np.ptp(store.clock.wall_days(table.rows.cutoff))
+            # A cycle needs two records in each turn, and very nearly two turns in all.
             cycles = tuple(each for each in _CYCLES if 2 * gap_in_days <= each <= span / 1.9)
         unbounded = np.outer([-np.inf, np.inf], np.ones(2 * len(means)))
         reader = cls(length, gap, means, spreads, priors, unbounded, cycles, gap_in_days, is_local)
@@ -160,46 +156,36 @@ class WindowReader(Stored):
         return replace(reader, context_range=np.stack([context.min(axis=0), context.max(axis=0)]))
 
     @property
-    def usual(self) -> Array:
-        """The typical scale of each column's windows."""
+    def usual(self) -> FloatArray:
+        """The usual scale of each column's windows."""
         return np.array([prior.usual for prior in self.priors])
 
-    def read(self, table: Table, horizon: Array) -> Window:
+    def read(self, table: Table, horizon: FloatArray) -> Window:
         """Return the windows of these rows."""
-        rows, store, clock = table.rows, table.rows.store, table.rows.store.clock
+        rows = table.rows
+        clock = rows.store.clock
         records = rows.windows(self.length)
-        raw, real = take_or(store.values, records, np.nan), records >= 0
+        real = records >= 0
+        raw = take_or(rows.store.values, records, np.nan)
         known = ~np.isnan(raw)
-        if self.is_local:
-            level, deviation, counts = _level(raw, self.means)
-            # A few records say little of the scale, so it is drawn towards the expected one.
-            trust = np.where(deviation > 1e-9 * self.spreads, (counts - 1) / (counts + 2), 0)
-            sizes = zip(self.priors, (abs(level) + deviation).T, strict=True)
-            expected = np.stack([prior.at(size) for prior, size in sizes], axis=1)
-            scale = deviation**trust * expected ** (1 - trust)
-        else:
-            level, scale = (
-                np.broadcast_to(each, raw[:, 0].shape) for each in (self.means, self.spreads)
-            )
-        values = _divide(raw - level[:, None], scale[:, None])
+        level, scale = self._level_and_scale(raw)
+        values = divide(raw - level[:, None], scale[:, None])
         if not known.all():
             steps = np.where(known, np.arange(self.length)[:, None], known.argmax(axis=1)[:, None])
             values = np.nan_to_num(np.take_along_axis(values, np.maximum.accumulate(steps, 1), 1))
 
-        times = np.where(real, take_or(store.times, records, 0), rows.cutoff[:, None])
+        times = np.where(real, take_or(rows.store.times, records, 0), rows.cutoff[:, None])
         ages = clock.between(times, rows.cutoff[:, None])
         gaps = np.zeros(real.shape)
         gaps[:, 1:] = clock.between(times[:, :-1], times[:, 1:]) * real[:, :-1]
         calendar = np.zeros((len(real), self.length + 1, 0))
         if self.cycles:
             require_dates(clock)
-            lags = np.column_stack([-ages, horizon]) * (self.gap_in_days / self.gap)
-            days = clock.wall_days(rows.cutoff)[:, None] + lags
+            shifts = np.column_stack([-ages, horizon]) * (self.gap_in_days / self.gap)
+            days = clock.wall_days(rows.cutoff)[:, None] + shifts
             calendar = waves(days, [period for each in self.cycles for period in _CYCLES[each]])
-        context = [
-            _divide(level - self.means, self.spreads),
-            np.log(_divide(scale, self.usual) + 0.1),
-        ]
+        width = np.log(divide(scale, self.usual) + 0.1)  # The floor is for a scale of 0.
+        context = np.concatenate([divide(level - self.means, self.spreads), width], axis=1)
         return Window(
             values=values,
             known=known,
@@ -210,26 +196,32 @@ class WindowReader(Stored):
             calendar=calendar,
             level=level,
             scale=scale,
-            context=np.arcsinh(np.concatenate(context, axis=1)).clip(*self.context_range),
+            context=np.arcsinh(context).clip(*self.context_range),
             covariates=table.covariates,
         )
 
+    def _level_and_scale(self, raw: FloatArray) -> tuple[FloatArray, FloatArray]:
+        if not self.is_local:
+            shape = raw[:, 0].shape
+            return np.broadcast_to(self.means, shape), np.broadcast_to(self.spreads, shape)
+        level, deviation, counts = _level(raw, self.means)
+        sizes = zip(self.priors, (abs(level) + deviation).T, strict=True)
+        expected = np.stack([prior.at(size) for prior, size in sizes], axis=1)
+        # A few records say little of the scale. By choice, the prior weighs as much as three more.
+        trust = np.where(deviation > _FLAT * self.spreads, (counts - 1) / (counts + 2), 0)
+        return level, deviation**trust * expected ** (1 - trust)
 
-def spread_sample(n_rows: int, most: int) -> Array:
-    """Return at most this many positions, spread evenly but in step with no cycle."""
+
+def spread_sample(n_rows: int, most: int) -> IntArray:
+    """Return at most this many positions, in golden-ratio steps, which match no cycle."""
     if n_rows <= most:
         return np.arange(n_rows)
     return np.unique((np.arange(most) * (5**0.5 - 1) / 2 % 1 * n_rows).astype(np.int64))
 
 
-def _level(raw: Array, fallback: Array) -> tuple[Array, Array, Array]:
+def _level(raw: FloatArray, fallback: FloatArray) -> tuple[FloatArray, FloatArray, IntArray]:
     """Return each window's mean, mean absolute deviation and number of values, by column."""
     known = ~np.isnan(raw)
     counts = known.sum(axis=1)
-    level = np.where(counts > 0, _divide(np.where(known, raw, 0).sum(axis=1), counts), fallback)
-    return level, _divide(np.where(known, abs(raw - level[:, None]), 0).sum(axis=1), counts), counts
-
-
-def _divide(top: Array, bottom: Array) -> Array:
-    """Divide, taking anything over 0 for 0."""
-    return top / np.where(bottom > 0, bottom, np.inf)
+    level = np.where(counts > 0, divide(np.where(known, raw, 0).sum(axis=1), counts), fallback)
+    return level, divide(np.where(known, abs(raw - level[:, None]), 0).sum(axis=1), counts), counts

@@ -1,8 +1,4 @@
-"""The series networks: encoders of a window, and the head that they share.
-
-An encoder takes steps of shape ``(rows, length, inputs)``, the gaps before them and which are
-real. It returns a summary of the window, its last state, and any attention weights.
-"""
+"""Encoders of a window, as `BaseNeuralRegressor._build_encoder` describes them, and their head."""
 
 import math
 
@@ -18,7 +14,7 @@ Encoded = tuple[Tensor, Tensor, Tensor | None]
 
 
 def _softmax_over(scores: Tensor, real: Tensor) -> Tensor:
-    return scores.masked_fill(~real, -1e4).softmax(dim=-1)
+    return scores.masked_fill(~real, -1e4).softmax(dim=-1)  # -inf gives NaN if no step is real.
 
 
 class AdditiveAttentionLSTM(Stored, nn.Module):
@@ -43,7 +39,8 @@ class MultiheadAttentionLSTM(Stored, nn.Module):
         check_heads(size, n_heads)
         self.n_heads = n_heads
         self.lstm = nn.LSTM(n_inputs, size, batch_first=True)
-        self.query, self.key_value = nn.Linear(size, size), nn.Linear(size, 2 * size)
+        self.query = nn.Linear(size, size)
+        self.key_value = nn.Linear(size, 2 * size)
 
     def forward(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
         states = self.lstm(steps)[0]
@@ -55,8 +52,8 @@ class MultiheadAttentionLSTM(Stored, nn.Module):
         return summary, states[:, -1], weights.mean(1)
 
 
-def _fade(elapsed: Tensor) -> Tensor:
-    return 1 / torch.log(math.e + elapsed)
+def _fade(lags: Tensor) -> Tensor:
+    return 1 / torch.log(math.e + lags)
 
 
 class TimeAwareLSTM(Stored, nn.Module):
@@ -64,7 +61,8 @@ class TimeAwareLSTM(Stored, nn.Module):
 
     def __init__(self, n_inputs: int, size: int) -> None:
         super().__init__()
-        self.cell, self.short_term = nn.LSTMCell(n_inputs, size), nn.Linear(size, size)
+        self.cell = nn.LSTMCell(n_inputs, size)
+        self.short_term = nn.Linear(size, size)
 
     def forward(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
         state = cell = steps.new_zeros(len(steps), self.cell.hidden_size)
@@ -78,10 +76,12 @@ class Attain(Stored, nn.Module):
 
     def __init__(self, n_inputs: int, size: int) -> None:
         super().__init__()
-        self.cell, self.match = nn.LSTMCell(n_inputs, size), nn.Linear(n_inputs, n_inputs)
+        self.cell = nn.LSTMCell(n_inputs, size)
+        self.match = nn.Linear(n_inputs, n_inputs)
 
     def forward(self, steps: Tensor, gaps: Tensor, real: Tensor) -> Encoded:
-        times, length = gaps.cumsum(1), steps.shape[1]
+        times = gaps.cumsum(1)
+        length = steps.shape[1]
         earlier = torch.ones(length, length, dtype=torch.bool, device=real.device).tril(-1)
         earlier = earlier & real[:, None]
         scores = self.match(steps) @ steps.transpose(1, 2) / math.sqrt(steps.shape[-1])
@@ -89,16 +89,16 @@ class Attain(Stored, nn.Module):
         faded = weights * _fade((times[:, :, None] - times[:, None]).clamp(min=0))
         state = steps.new_zeros(len(steps), self.cell.hidden_size)
         starts = state[:, None].expand(-1, length, -1)  # What each step still to come inherits.
-        for place, (step, shares) in enumerate(zip(steps.unbind(1), faded.unbind(2), strict=True)):
+        for index, (step, shares) in enumerate(zip(steps.unbind(1), faded.unbind(2), strict=True)):
             state, cell = self.cell(step, (state, starts[:, 0]))
-            starts = torch.addcmul(starts[:, 1:], shares[:, place + 1 :, None], cell[:, None])
+            starts = torch.addcmul(starts[:, 1:], shares[:, index + 1 :, None], cell[:, None])
         return state, state, weights[:, -1]
 
 
 class SeriesNetwork(Stored, nn.Module):
     """An encoder and a head, which predict what the linear path leaves, and its quantiles.
 
-    `start` holds the quantiles of those leftovers in training, as ``(targets, quantiles)``, in
+    `start` holds the quantiles of those residuals in training, as ``(targets, quantiles)``, in
     units of each row's `noise`.
     """
 
@@ -114,10 +114,12 @@ class SeriesNetwork(Stored, nn.Module):
         loss: str,
     ) -> None:
         super().__init__()
-        self.encoder, self.dropout, self.loss = encoder, Dropout(dropout), loss
+        self.encoder = encoder
+        self.dropout = Dropout(dropout)
+        self.loss = loss
         self.mix = nn.Linear(2 * size + n_inputs, size) if has_shortcuts else None
         self.output = nn.Linear(size, len(start) * (1 + len(levels)))
-        if has_shortcuts:
+        if has_shortcuts:  # Training then starts from the linear path's predictions.
             nn.init.zeros_(self.output.weight)
             nn.init.zeros_(self.output.bias)
         self.levels: Tensor
@@ -131,24 +133,16 @@ class SeriesNetwork(Stored, nn.Module):
         if self.mix is not None:
             summary = F.silu(self.mix(torch.cat([summary, last, steps[:, -1]], dim=1)))
         outputs = self.output(self.dropout(summary)).float().unflatten(1, (len(self.start), -1))
-        point = outputs[..., 0]
-        stretch = outputs[..., 1:].mean(-1, keepdim=True).clamp(-8, 8).exp() * noise[..., None]
-        quantiles = point.detach()[..., None] + stretch * (
-            self.start + 0.2 * outputs[..., 1:].tanh()
-        )
+        point, raw = outputs[..., 0], outputs[..., 1:]
+        # The quantiles stretch together, and each moves a little. Both limits were chosen by hand.
+        stretch = raw.mean(-1, keepdim=True).clamp(-8, 8).exp() * noise[..., None]
+        quantiles = point.detach()[..., None] + stretch * (self.start + 0.2 * raw.tanh())
         return point, quantiles.sort(dim=-1).values, attention
 
-    def forward(
-        self,
-        steps: Tensor,
-        gaps: Tensor,
-        real: Tensor,
-        noise: Tensor,
-        targets: Tensor,
-        weights: Tensor,
-    ) -> Tensor:
-        point, quantiles, _ = self.predict(steps, gaps, real, noise)
-        if self.loss == "huber":
+    def forward(self, targets: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
+        """Return the points' loss plus the quantiles' pinball loss. `inputs` go to `predict`."""
+        point, quantiles, _ = self.predict(**inputs)
+        if self.loss == "huber":  # Quadratic within a quarter of the scale, chosen by hand.
             losses = F.smooth_l1_loss(point, targets, reduction="none", beta=0.25)
         else:
             losses = (point - targets) ** 2

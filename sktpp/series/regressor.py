@@ -4,7 +4,6 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Literal
 
@@ -13,14 +12,15 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, one_of
+from sktpp._utils.scaling import divide, standardise
 from sktpp.base import BaseSeriesRegressor, Table
 from sktpp.history.labels import take_labels
 from sktpp.series.batches import RowBatches
 from sktpp.series.inputs import Window, WindowReader, spread_sample
-from sktpp.series.linear import LinearPath
+from sktpp.series.linear import FEWEST_IN_PANEL, LinearPath
 from sktpp.series.networks import SeriesNetwork
 from sktpp.training.batches import to_tensor
 from sktpp.training.trainer import TRAINING_RULES, placed_module, train
@@ -31,7 +31,11 @@ _CHUNK = 2**19
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class BaseNeuralRegressor(BaseSeriesRegressor):
-    """Base of the neural series regressors, which implement `_build_encoder`."""
+    """Base of the neural series regressors, which implement `_build_encoder`.
+
+    A prediction is ``level + scale * (linear path + network)``. All but the network is learned
+    first and then fixed. The parameters are those of `AttentionLSTMRegressor`.
+    """
 
     _uses_covariates = True
     _rules: ClassVar = {
@@ -66,122 +70,143 @@ class BaseNeuralRegressor(BaseSeriesRegressor):
 
     @abstractmethod
     def _build_encoder(self, n_inputs: int) -> nn.Module:
-        """Return an encoder of width `hidden_size`."""
+        """Return a module whose ``forward(steps, gaps, real)`` encodes windows, latest step last.
+
+        It takes these tensors, by position:
+
+        - `steps`, float32 ``(n_rows, length, n_inputs)``: each record's inputs, all finite.
+        - `gaps`, float32 ``(n_rows, length)``: in median gaps; 0 through the first real step.
+        - `real`, bool ``(n_rows, length)``: False for the padding before a short history, which
+          may be a whole row. Padded steps are not zero.
+
+        It returns ``(summary, last, attention)``. The window's summary and its last state, which
+        may be one tensor, are ``(n_rows, hidden_size)``. `attention` is ``(n_rows, length)``, for
+        `attention_weights`, or None.
+        """
 
     @property
     def _reads_calendar(self) -> bool:
         return hasattr(self, "reader_") and bool(self.reader_.cycles)
 
-    def _fit(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
-        if not hasattr(self, "reader_"):
-            self._learn_scales(table, horizon, targets, weights)
-        self.max_horizon_ = max(float(horizon.max()), getattr(self, "max_horizon_", 0))
+    # Scaling the targets, and the linear path.
 
-        def leftovers(rows: Array) -> tuple[Window, Array, Array]:
-            window = self.reader_.read(table[rows], horizon[rows])
-            scaled, shares = self._scale_targets(window, targets[rows], weights[rows])
-            return window, scaled - self._linear(window), shares
-
-        def gather(device: torch.device, rows: Array) -> dict[str, Tensor]:
-            window, *wanted = leftovers(rows)
-            left, shares = (to_tensor(each, device, torch.float32) for each in wanted)
-            return {**self._to_inputs(window, device), "targets": left, "weights": shares}
-
-        def build() -> nn.Module:
-            window, left, shares = leftovers(spread_sample(len(horizon), 4000))
-            start = [
-                np.quantile(column[used > 0] if used.any() else [0], self.quantiles_)
-                for column, used in zip((left / self._noise(window)).T, shares.T, strict=True)
-            ]
-            n_inputs = window.steps(self.reader_.is_local).shape[-1]
-            return SeriesNetwork(
-                self._build_encoder(n_inputs),
-                n_inputs,
-                self.hidden_size,
-                self.dropout,
-                self.shortcuts,
-                torch.tensor(self.quantiles_).float(),
-                torch.tensor(np.array(start)).float(),
-                self.loss,
-            )
-
-        size = self.batch_size
-        size = int(np.clip(2 * len(horizon) ** 0.5, 16, 256)) if isinstance(size, str) else size
-        totals = weights * (~np.isnan(targets)).sum(axis=1)
-        train(
-            self,
-            build,
-            table,
-            (horizon, targets, weights),
-            lambda rows, rng, device: RowBatches(
-                partial(gather, device), rows, totals[rows].sum(), size, self._most_held(), rng
-            ),
-        )
-
-    def _learn_scales(self, table: Table, horizon: Array, targets: Array, weights: Array) -> None:
+    def _learn_scales(
+        self, table: Table, horizon: FloatArray, targets: FloatArray, weights: FloatArray
+    ) -> None:
         is_local = self.normalize == "window"
         self.reader_ = WindowReader.learn(table, horizon, self.window, is_local, self.calendar)
-        self.quantiles_ = np.unique(np.asarray([] if self.quantiles is None else self.quantiles))
-        self.target_means_, self.target_spreads_ = np.nanmean(targets, 0), np.nanstd(targets, 0)
-        # A column that never moved in the histories has no scale to lend its target.
-        self._anchors_ = np.where(self.reader_.spreads[self.sources_] > 0, self.sources_, -1)
-        self._anchors_[self.target_spreads_ == 0] = self.sources_[self.target_spreads_ == 0]
+        self.target_means_ = np.nanmean(targets, 0)
+        self.target_spreads_ = np.nanstd(targets, 0)
+        # A target's anchor is the column whose level and scale it takes, or -1 to use its own.
+        # A column that never moved in the histories can anchor only a constant target.
+        can_anchor = (self.reader_.spreads[self.sources_] > 0) | (self.target_spreads_ == 0)
+        self._anchors_ = np.where(can_anchor, self.sources_, -1)
         self.linear_ = None
         if self.shortcuts:
             rows = spread_sample(len(horizon), self._most_held())
             window = self.reader_.read(table[rows], horizon[rows])
+            scaled, shares = self._scale_targets(window, targets[rows], weights[rows])
+            is_panel = len(np.unique(table.rows.sequence[rows])) >= FEWEST_IN_PANEL
             self.linear_ = LinearPath.learn(
-                window,
-                self.reader_,
-                self._anchors_,
-                len(np.unique(table.rows.sequence[rows])) >= 10,
-                *self._scale_targets(window, targets[rows], weights[rows]),
-                is_robust=self.loss == "huber",
+                window, self.reader_, self._anchors_, is_panel, scaled, shares, self.loss == "huber"
             )
 
-    def _most_held(self) -> int:
-        """Return how many rows' windows may be in memory together."""
-        return int(
-            np.clip(16 * _CHUNK // (self.reader_.length * len(self.value_names_)), 2000, 20_000)
-        )
+    def _of_anchors(self, by_column: FloatArray, otherwise: FloatArray | float) -> FloatArray:
+        """Return each target's entry along the last axis, or `otherwise` if it has no anchor."""
+        return np.where(self._anchors_ >= 0, by_column[..., self._anchors_], otherwise)
 
-    def _frame(self, window: Window) -> tuple[Array, Array]:
-        """Return the level and scale of each row's targets."""
-        is_anchored = self._anchors_ >= 0
-        return (
-            np.where(is_anchored, window.level[:, self._anchors_], self.target_means_),
-            np.where(is_anchored, window.scale[:, self._anchors_], self.target_spreads_),
-        )
+    def _scale_targets(
+        self, window: Window, targets: FloatArray, weights: FloatArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return scaled targets and their weights, which are 0 if missing or without a scale."""
+        level = self._of_anchors(window.level, self.target_means_)
+        scale = self._of_anchors(window.scale, self.target_spreads_)
+        shares = ~np.isnan(targets) & (scale > 0)
+        if self.reader_.is_local:  # Wide windows count for more, as errors do: up to threefold.
+            usual = self._of_anchors(self.reader_.usual, scale)
+            shares = shares * divide(scale, usual).clip(0.3, 3)
+        return standardise(targets, level, scale), weights[:, None] * shares
 
-    def _scale_targets(self, window: Window, targets: Array, weights: Array) -> tuple[Array, Array]:
-        """Return scaled targets and their weights. Wide windows count for more, as errors do."""
-        level, scale = self._frame(window)
-        used = ~np.isnan(targets) & (scale > 0)
-        scaled = np.divide(targets - level, scale, out=np.zeros(scale.shape), where=used)
-        usual = np.where(self._anchors_ >= 0, self.reader_.usual[self._anchors_], scale)
-        width = np.divide(scale, usual, out=np.zeros(scale.shape), where=used)
-        shares = used * width.clip(0.3, 3) if self.reader_.is_local else used
-        return scaled, weights[:, None] * shares
-
-    def _noise(self, window: Window) -> Array:
-        """Return how much each target moved from record to record, which intervals follow."""
-        moves = abs(np.diff(window.values, axis=1)).sum(axis=1)
-        noise = np.sqrt((moves + 2) / (np.maximum(window.known.sum(axis=1), 1) + 2))
-        return np.where(self._anchors_ >= 0, noise[:, self._anchors_], 1)
-
-    def _linear(self, window: Window) -> Array | float:
+    def _linear(self, window: Window) -> FloatArray | float:
         return 0.0 if self.linear_ is None else self.linear_.predict(window, self.reader_)
 
-    def _to_inputs(self, window: Window, device: torch.device) -> dict[str, Tensor]:
-        return {
-            "steps": to_tensor(window.steps(self.reader_.is_local), device),
-            "gaps": to_tensor(window.gaps, device, torch.float32),
-            "real": to_tensor(window.real, device),
-            "noise": to_tensor(self._noise(window), device, torch.float32),
-        }
+    def _unscale(self, window: Window, outputs: FloatArray) -> FloatArray:
+        """Turn the network's points, each followed by its quantiles, into predictions."""
+        if self.linear_ is not None:
+            offsets = outputs[..., 1:] - outputs[..., :1]
+            outputs[..., 1:] = outputs[..., :1] + offsets * self.linear_.optimism[:, None]
+        scale = self._of_anchors(window.scale, self.target_spreads_)
+        centre = self._of_anchors(window.level, self.target_means_) + scale * self._linear(window)
+        return centre[..., None] + scale[..., None] * outputs
+
+    def _noise(self, window: Window) -> FloatArray:
+        """Return the root of each target's mean move, with two moves of 1 added as a prior."""
+        moves = abs(np.diff(window.values, axis=1)).sum(axis=1)
+        counts = np.maximum(window.known.sum(axis=1), 1)
+        return self._of_anchors(np.sqrt((moves + 2) / (counts + 2)), 1)
+
+    # Training and running the network.
+
+    def _fit(
+        self, table: Table, horizon: FloatArray, targets: FloatArray, weights: FloatArray
+    ) -> None:
+        wanted = (horizon, targets, weights)
+        if not hasattr(self, "reader_"):  # A warm start trains the network alone.
+            self.quantiles_ = np.unique([] if self.quantiles is None else self.quantiles)
+            self._learn_scales(table, *wanted)
+        self.max_horizon_ = max(float(horizon.max()), getattr(self, "max_horizon_", 0))
+        totals = weights * (~np.isnan(targets)).sum(axis=1)
+        size = self.batch_size
+        if isinstance(size, str):  # "auto", a rule chosen by hand.
+            size = int(np.clip(2 * len(horizon) ** 0.5, 16, 256))
+
+        def read_residuals(rows: IntArray) -> tuple[Window, FloatArray, FloatArray]:
+            window = self.reader_.read(table[rows], horizon[rows])
+            scaled, shares = self._scale_targets(window, targets[rows], weights[rows])
+            return window, scaled - self._linear(window), shares
+
+        def make_batches(rows: IntArray, rng: Any, device: torch.device) -> RowBatches:
+            def gather(members: IntArray) -> dict[str, Tensor]:
+                window, residuals, shares = read_residuals(members)
+                return self._to_inputs(window, device, targets=residuals, weights=shares)
+
+            return RowBatches(gather, rows, totals[rows].sum(), size, self._most_held(), rng)
+
+        sample = spread_sample(len(horizon), 4000)  # Enough for the quantiles to start from.
+        train(self, lambda: self._build(*read_residuals(sample)), table, wanted, make_batches)
+
+    def _build(self, window: Window, residuals: FloatArray, shares: FloatArray) -> SeriesNetwork:
+        start = [
+            np.quantile(column[used > 0] if used.any() else [0], self.quantiles_)
+            for column, used in zip((residuals / self._noise(window)).T, shares.T, strict=True)
+        ]
+        n_inputs = window.steps(self.reader_.is_local).shape[-1]
+        return SeriesNetwork(
+            self._build_encoder(n_inputs),
+            n_inputs,
+            self.hidden_size,
+            self.dropout,
+            self.shortcuts,
+            torch.tensor(self.quantiles_).float(),
+            torch.tensor(np.array(start)).float(),
+            self.loss,
+        )
+
+    def _most_held(self) -> int:
+        """Return how many rows' windows may be held together: 16 chunks, within set limits."""
+        n_values = self.reader_.length * len(self.value_names_)
+        return int(np.clip(16 * _CHUNK // n_values, 2000, 20_000))
+
+    def _to_inputs(
+        self, window: Window, device: torch.device, **others: FloatArray
+    ) -> dict[str, Tensor]:
+        steps = window.steps(self.reader_.is_local)
+        floats = {"steps": steps, "gaps": window.gaps, "noise": self._noise(window), **others}
+        inputs = {name: to_tensor(each, device, torch.float32) for name, each in floats.items()}
+        return {**inputs, "real": to_tensor(window.real, device)}
 
     @torch.no_grad()
-    def _run(self, table: Table, horizon: Array) -> Iterator[tuple[slice, Array, Any]]:
+    def _run(self, table: Table, horizon: FloatArray) -> Iterator[tuple[slice, FloatArray, Any]]:
         """Yield some rows, their predictions followed by the quantiles, and their attention."""
         if horizon.max(initial=0) > 2 * self.max_horizon_:
             asked, longest = np.array([horizon.max(), self.max_horizon_]) / table.user_unit
@@ -191,26 +216,20 @@ class BaseNeuralRegressor(BaseSeriesRegressor):
                 stacklevel=2,
             )
         network, device = placed_module(self)
-        size = max(1, _CHUNK // (self.reader_.length * max(len(self.value_names_), 8)))
-        for first in range(0, len(horizon), size):
-            rows = slice(first, first + size)
+        width = max(len(self.value_names_), 8)  # Few values still bring times and a calendar.
+        for rows in slices(len(horizon), _CHUNK // (self.reader_.length * width)):
             window = self.reader_.read(table[rows], horizon[rows])
             point, quantiles, attention = network.predict(**self._to_inputs(window, device))
             outputs = torch.cat([point[..., None], quantiles], dim=-1).cpu().numpy()
-            if self.linear_ is not None:
-                offsets = outputs[..., 1:] - outputs[..., :1]
-                outputs[..., 1:] = outputs[..., :1] + offsets * self.linear_.optimism[:, None]
-            level, scale = self._frame(window)
-            centre = level + scale * self._linear(window)
-            yield rows, centre[..., None] + scale[..., None] * outputs, attention
+            yield rows, self._unscale(window, outputs), attention
 
-    def _outputs(self, table: Table, horizon: Array) -> Array:
+    def _outputs(self, table: Table, horizon: FloatArray) -> FloatArray:
         outputs = allocate("predict", len(horizon), len(self.sources_), 1 + len(self.quantiles_))
         for rows, part, _ in self._run(table, horizon):
             outputs[rows] = part
         return outputs
 
-    def _predict(self, table: Table, horizon: Array) -> Array:
+    def _predict(self, table: Table, horizon: FloatArray) -> FloatArray:
         return self._outputs(table, horizon)[..., 0]
 
     def predict_quantiles(self, X: pd.DataFrame) -> pd.DataFrame:
@@ -236,7 +255,8 @@ class BaseNeuralRegressor(BaseSeriesRegressor):
         label in the log), `time` and `weight`. Several heads are averaged.
         """
         table = self._read_table(X)
-        store, shape = table.rows.store, (len(X), self.reader_.length)
+        store = table.rows.store
+        shape = (len(X), self.reader_.length)
         check_size("The attention weights", (*shape, 5), "Ask for fewer rows at a time.")
         weights = np.empty(shape)
         for part, _, attention in self._run(table, table.horizons(X)):
@@ -244,13 +264,13 @@ class BaseNeuralRegressor(BaseSeriesRegressor):
                 raise ValueError("The model has no attention. Refit it with attention=True.")
             weights[part] = attention.cpu().numpy()
         records = table.rows.windows(self.reader_.length)
-        rows, places = np.nonzero(records >= 0)
+        rows, steps = np.nonzero(records >= 0)
         return pd.DataFrame(
             {
                 "row": X.index.to_flat_index()[rows],
                 "sequence": take_labels(store.ids, table.rows.sequence[rows]),
-                "record": store.label_of(records[rows, places]),
-                "time": store.clock.to_times(store.times[records[rows, places]]),
-                "weight": weights[rows, places],
+                "record": store.label_of(records[rows, steps]),
+                "time": store.clock.to_times(store.times[records[rows, steps]]),
+                "weight": weights[rows, steps],
             }
         )

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from sktpp import (
@@ -11,7 +12,7 @@ from sktpp import (
     make_xy,
 )
 from sktpp.base import BaseSeriesRegressor
-from sktpp.series.regressor import BaseNeuralRegressor
+from sktpp.series import BaseNeuralRegressor
 from tests.support import ORIGIN, each, quick, series_log, table_for
 
 PUBLISHED = {"normalize": "global", "shortcuts": False, "calendar": False, "loss": "squared_error"}
@@ -125,3 +126,25 @@ def test_a_far_horizon_warns():
         model.predict(
             make_x(series_log(), sequence="case", time="when", values=["u", "v"], horizon=30)
         )
+
+
+class LastStep(torch.nn.Linear):
+    """An encoder that checks what `_build_encoder` promises."""
+
+    def forward(self, steps, gaps, real):
+        assert (steps.dtype, gaps.dtype, real.dtype) == (torch.float32, torch.float32, torch.bool)
+        assert steps.shape[:2] == gaps.shape == real.shape
+        assert steps.isfinite().all()
+        assert not gaps[real.cumsum(1) <= 1].any()
+        last = super().forward(steps[:, -1])
+        return last, last, None
+
+
+class LastStepRegressor(BaseNeuralRegressor):
+    def _build_encoder(self, n_inputs):
+        return LastStep(n_inputs, self.hidden_size)
+
+
+def test_a_model_needs_only_an_encoder():
+    X, y = make_xy(series_log(), sequence="case", time="when", values=["u", "v"], start=ORIGIN)
+    assert LastStepRegressor(max_epochs=2, random_state=0).fit(X, y).score(X, y) > 0.7
