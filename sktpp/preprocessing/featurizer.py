@@ -1,7 +1,7 @@
 """Histories as plain numeric columns, for any scikit-learn model."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,12 +9,11 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.compilation import compiled
 from sktpp._utils.limits import check_size
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import COUNT, FLAG, at_least
-from sktpp._utils.ragged import last_where
 from sktpp._utils.scaling import median_gap
 from sktpp.base import Rows, Table, TableEstimator, atomic_fit
 from sktpp.history.checks import require_rows
@@ -24,31 +23,43 @@ from sktpp.process.calendar import YEAR, require_dates, waves, weekdays
 from sktpp.process.suitability import check_event_column
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_NEGLIGIBLE = 1e-100
+"""Smaller sums are set to 0, before they decay to subnormal floats, which are slow."""
 
 
 @compiled
 def _decayed_sums(
-    gaps: Array, kinds: Array, values: Array, hidden: Array, firsts: Array, stops: Array, out: Array
+    gaps: FloatArray,
+    types: IntArray,
+    values: FloatArray,
+    hidden: BoolArray,
+    firsts: IntArray,
+    stops: IntArray,
+    counts_out: FloatArray,
+    means_out: FloatArray,
 ) -> None:
-    """At each sorted row's last record, write the decayed count of each kind, then the decayed
-    mean of each value. `gaps` are in half-lives."""
-    n_values = values.shape[1]
-    n_kinds = out.shape[1] - n_values
-    counts, means, weights = np.zeros(n_kinds), np.zeros(n_values), np.zeros(n_values)
-    current, position = -1, 0
+    """Write each sorted row's decayed counts and means at its last record, given half-life 1."""
+    counts = np.zeros(counts_out.shape[1])
+    means = np.zeros(values.shape[1])
+    weights = np.zeros(values.shape[1])
+    current_first = -1
+    position = 0
     for row in range(len(stops)):
         if stops[row] == firsts[row]:
             continue
-        if firsts[row] != current:
-            current = position = firsts[row]
-            counts[:], means[:], weights[:] = 0, np.nan, 0
+        if firsts[row] != current_first:
+            current_first = position = firsts[row]
+            counts[:] = 0
+            weights[:] = 0
+            means[:] = np.nan
         while position < stops[row]:
-            fade, is_shown = 2.0 ** -min(gaps[position], 500), not hidden[position]
-            for kind in range(n_kinds):
-                counts[kind] = counts[kind] * fade * (counts[kind] > 1e-100)
-            counts[kinds[position]] += is_shown
-            for column in range(n_values):
-                weights[column] *= fade * (weights[column] > 1e-100)
+            fade = 2.0 ** -min(gaps[position], 500)  # Capped against subnormal floats too.
+            is_shown = not hidden[position]
+            for code in range(len(counts)):
+                counts[code] = counts[code] * fade * (counts[code] > _NEGLIGIBLE)
+            counts[types[position]] += is_shown
+            for column in range(len(means)):
+                weights[column] *= fade * (weights[column] > _NEGLIGIBLE)
                 value = values[position, column]
                 if is_shown and not np.isnan(value):
                     weights[column] += 1
@@ -56,15 +67,17 @@ def _decayed_sums(
                     means[column] = earlier + (value - earlier) / weights[column]
             position += 1
         last = position - 1  # A hidden record still shows as the latest.
-        for kind in range(n_kinds):
-            out[row, kind] = counts[kind] + (hidden[last] and kind == kinds[last])
-        for column in range(n_values):
-            mean, value = means[column], values[last, column]
+        for code in range(len(counts)):
+            counts_out[row, code] = counts[code] + (hidden[last] and code == types[last])
+        for column in range(len(means)):
+            mean = means[column]
+            value = values[last, column]
             if hidden[last] and not np.isnan(value):
                 mean = value if np.isnan(mean) else mean + (value - mean) / (weights[column] + 1)
-            out[row, n_kinds + column] = mean
+            means_out[row, column] = mean
 
 
+@dataclass(eq=False, repr=False)
 class HistoryFeaturizer(TransformerMixin, TableEstimator):
     """Turns each row into named numbers, so that any scikit-learn model runs on the table.
 
@@ -101,24 +114,23 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
     _uses_values = True
     _rules: ClassVar = {"n_lags": COUNT, "max_types": at_least(0), "calendar": FLAG}
 
+    n_lags: int = 7
+    _: KW_ONLY
+    half_lives: Any = None
+    max_types: int = 50
+    calendar: bool = True
+
     @property
     def _reads_calendar(self) -> bool:
         return self._is_dated_
-
-    def __init__(
-        self, n_lags: int = 7, *, half_lives: Any = None, max_types: int = 50, calendar: bool = True
-    ) -> None:
-        self.n_lags = n_lags
-        self.half_lives = half_lives
-        self.max_types = max_types
-        self.calendar = calendar
 
     @atomic_fit
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
         """Learn the types, the time scales and the values' means; `y` is not used."""
         rows = require_rows(read_rows(X), "fit")
         self._learn_form(X, rows, slice(None))
-        store, known = rows.store, rows.known_records()
+        store = rows.store
+        known = rows.known_records()
         if self.half_lives is None:
             self.half_lives_ = np.array([1, 4, 16]) * median_gap(store.gaps[known])
         else:
@@ -145,9 +157,8 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
         """Return the features, under `X`'s index."""
         check_is_fitted(self)
         shape = len(self._names_), len(read_rows(X))
-        check_size(
-            "The features", shape, "Lower n_lags or max_types, or pass fewer rows at a time."
-        )
+        advice = "Lower n_lags or max_types, or pass fewer rows at a time."
+        check_size("The features", shape, advice)
         features = np.empty(shape)
         for target, (_, column) in zip(features, self._describe(X), strict=True):
             target[:] = column
@@ -158,25 +169,24 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
         check_is_fitted(self)
         return self._names_.to_numpy(copy=True)
 
-    def _read_as_trained(self, X: pd.DataFrame) -> tuple[Table, Array]:
+    def _read_as_trained(self, X: pd.DataFrame) -> tuple[Table, FloatArray]:
         """Return the table and its horizons, in the form that the rows of training had."""
         table = self._to_table(X, read_rows(X))
-        rows, store = table.rows, table.rows.store
-        if store.is_series != self._is_series_:
-            kind = "a series" if self._is_series_ else "events"
+        rows = table.rows
+        if rows.store.is_series != self._is_series_:
+            trained = "a series" if self._is_series_ else "events"
             raise ValueError(
-                f"X has target={store.schema.target!r}, but HistoryFeaturizer was fitted on "
-                f"{kind}. Build both tables with the same target."
+                f"X has target={rows.store.schema.target!r}, but HistoryFeaturizer was fitted on "
+                f"{trained}. Build both tables with the same target."
             )
         if self._event_column_ is not None and len(self.types_):
-            check_event_column(store, self._event_column_[0], self.types_)
+            check_event_column(rows.store, self._event_column_[0], self.types_)
         horizon = table.horizons(X) if self._is_series_ else np.zeros(len(X))
         if self._knows_silence_:
             return table, horizon
-        silence = rows.elapsed
         if self._is_series_:
-            return replace(table, rows=replace(rows, cutoff=rows.origin)), horizon + silence
-        is_silent = rows.knows_tick & (silence > 0)
+            return replace(table, rows=replace(rows, cutoff=rows.origin)), horizon + rows.elapsed
+        is_silent = rows.knows_tick & (rows.elapsed > 0)
         if is_silent.any():
             raise ValueError(
                 f"The rows {preview(X.index[is_silent])} of X stand some time after their last "
@@ -188,47 +198,45 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
 
     def _describe(self, X: pd.DataFrame) -> Iterator[tuple[str, Array]]:
         table, horizon = self._read_as_trained(X)
-        rows, store, clock = table.rows, table.rows.store, table.rows.store.clock
-        latest, silence = rows.latest, rows.elapsed
+        rows = table.rows
+        store = rows.store
+        latest = rows.latest
+        elapsed = rows.elapsed
         shown = np.append(0, np.cumsum(~store.hidden))
         yield "n_records", np.where(latest < 0, 0, shown[latest] - shown[rows.first] + 1)
-        yield "time_since_last", silence
+        yield "time_since_last", elapsed
         opening = take_or(store.times, np.where(latest < 0, -1, rows.first), rows.origin)
-        yield "time_since_first", clock.between(opening, rows.cutoff)
+        yield "time_since_first", store.clock.between(opening, rows.cutoff)
         if self._is_series_:
             yield "horizon", horizon
 
         codes = match_labels(pd.Index(store.vocabulary.tolist()), self.types_, store.schema.event)
-        kinds = np.where(codes < 0, len(self.types_), codes)[store.types]
-        labels = (
-            [*(f"type={each}" for each in self.types_), "other_type"] if len(self.types_) else []
-        )
-        yield from self._lags(rows, kinds, labels)
-        yield from self._decayed(table, kinds, labels or ["record"], silence)
+        types = np.where(codes < 0, len(self.types_), codes)[store.types]
+        labels = [*(f"type={each}" for each in self.types_), "other_type"]
+        yield from self._lags(rows, types, labels if len(self.types_) else [])
+        yield from self._decayed(table, types, labels if len(self.types_) else ["record"], elapsed)
         if self._is_dated_:
-            require_dates(clock)
-            days = clock.wall_days(rows.cutoff) + horizon * clock.unit_in_days
+            require_dates(store.clock)
+            days = store.clock.wall_days(rows.cutoff) + horizon * store.clock.unit_in_days
             yield from zip(_WEEKDAYS, weekdays(days) == np.arange(7)[:, None], strict=True)
             names = ("day_sin", "day_cos", "year_sin", "year_cos")
             yield from zip(names, waves(days, [1, YEAR]).T.round(5), strict=True)
         plain = self.covariates_.transform(X, standardise=False)
         yield from zip(self.covariates_.names, plain.T, strict=True)
 
-    def _lags(self, rows: Rows, kinds: Array, labels: list[str]) -> Iterator[tuple[str, Array]]:
-        store, records = rows.store, rows.windows(self.n_lags + 1)[:, ::-1].T.copy()
-        earlier = last_where(~np.isnan(store.values) & ~store.hidden[:, None], store.first_records)
+    def _lags(self, rows: Rows, types: IntArray, labels: list[str]) -> Iterator[tuple[str, Array]]:
+        store = rows.store
+        records = rows.windows(self.n_lags + 1)[:, ::-1].T.copy()  # (lag, row), latest first.
         for lag in range(1, self.n_lags + 1):
-            later, before = records[lag - 1 : lag + 1]
-            gaps = store.clock.between(
-                take_or(store.times, before, 0), take_or(store.times, later, 0)
-            )
-            yield f"gap_lag_{lag}", gaps * (before >= 0)
-            kind = take_or(kinds, later, -1)
-            for code, label in enumerate(labels if lag <= 3 else []):
-                yield f"{label}_lag_{lag}", kind == code
+            later, earlier = records[lag - 1 : lag + 1]
+            stamps = take_or(store.times, earlier, 0), take_or(store.times, later, 0)
+            yield f"gap_lag_{lag}", store.clock.between(*stamps) * (earlier >= 0)
+            if lag <= 3:  # Each further lag would cost a column per type.
+                codes = take_or(types, later, -1)
+                for code, label in enumerate(labels):
+                    yield f"{label}_lag_{lag}", codes == code
         for column, name in enumerate(self.value_names_):
-            values = store.values[:, column]
-            filled = np.where(np.isnan(values), take_or(values, earlier[:, column], np.nan), values)
+            filled = store.filled_values([column])[:, 0]
             lagged = np.full(len(rows), self.means_[column])
             for lag in range(1, self.n_lags + 1):
                 found = take_or(filled, records[lag - 1], np.nan)
@@ -236,20 +244,19 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
                 yield f"{name}_lag_{lag}", lagged
 
     def _decayed(
-        self, table: Table, kinds: Array, labels: list[str], silence: Array
+        self, table: Table, types: IntArray, labels: list[str], elapsed: FloatArray
     ) -> Iterator[tuple[str, Array]]:
-        table, places = table.sorted()
-        rows, store, gaps = table.rows, table.rows.store, table.rows.store.gaps
-        records = (kinds, np.array(store.values, order="C"), np.array(store.hidden))
+        table, positions = table.sorted()
+        rows = table.rows
+        gaps = rows.store.gaps
+        records = (types, np.array(rows.store.values, order="C"), np.array(rows.store.hidden))
         for rank, half_life in enumerate(self.half_lives_, 1):
-            sums = np.zeros((len(rows), len(labels) + len(self.means_)))
-            sums[:, len(labels) :] = np.nan
-            _decayed_sums(gaps / half_life, *records, rows.first, np.array(rows.stop), sums)
-            sums[places] = sums.copy()
-            fade = np.exp2(-silence / half_life)
-            for label, counts in zip(labels, sums.T, strict=False):
-                yield f"{label}_count_{rank}", counts * fade
-            for name, means, mean in zip(
-                self.value_names_, sums.T[len(labels) :], self.means_, strict=True
-            ):
-                yield f"{name}_mean_{rank}", np.where(np.isnan(means), mean, means)
+            counts = np.zeros((len(rows), len(labels)))
+            means = np.full((len(rows), len(self.means_)), np.nan)
+            _decayed_sums(gaps / half_life, *records, rows.first, rows.stop.copy(), counts, means)
+            counts[positions], means[positions] = counts.copy(), means.copy()
+            fade = np.exp2(-elapsed / half_life)
+            for label, column in zip(labels, counts.T, strict=True):
+                yield f"{label}_count_{rank}", column * fade
+            for name, column, mean in zip(self.value_names_, means.T, self.means_, strict=True):
+                yield f"{name}_mean_{rank}", np.where(np.isnan(column), mean, column)

@@ -1,7 +1,7 @@
 """Removing outlying values, and sparing the fit from outlying sequences."""
 
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.stats import trim_mean
 from sklearn.ensemble import IsolationForest
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, Selection, take_or
 from sktpp._utils.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
 from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp.base import Rows
@@ -28,13 +28,16 @@ _MOST_LEARNED = 100_000
 """How many records the trackers and forests learn from."""
 _LARGEST = 1e30
 """Surprises are cut to this for the forests, which work in float32."""
+_MARGIN = 0.05
+"""With "auto", how far past a forest's own border an outlier must score. Chosen by hand."""
 
 
+@dataclass(eq=False, repr=False)
 class IsolationForestFilter(HistoryTransformer):
     """Removes outlying values from histories, each judged on what was known at its time.
 
     A value is compared with what its column's earlier values predict, so a trend, a cycle, a
-    change of level or a long wait is not an outlier. It turns missing if it is far off and an
+    change of level or a long gap is not an outlier. It turns missing if it is far off and an
     isolation forest finds so large an error rare in that column. The long tail of marks, or of a
     skewed or bursty series, does not count as far off. Placeholders such as -999 turn missing in
     runs of any length.
@@ -76,33 +79,25 @@ class IsolationForestFilter(HistoryTransformer):
         "random_state": SEED,
     }
 
-    def __init__(
-        self,
-        contamination: Literal["auto"] | float = "auto",
-        *,
-        threshold: float = THRESHOLD,
-        detrend: bool = True,
-        n_estimators: int = 50,
-        random_state: Seed = None,
-    ) -> None:
-        self.contamination = contamination
-        self.threshold = threshold
-        self.detrend = detrend
-        self.n_estimators = n_estimators
-        self.random_state = random_state
+    contamination: Literal["auto"] | float = "auto"
+    _: KW_ONLY
+    threshold: float = THRESHOLD
+    detrend: bool = True
+    n_estimators: int = 50
+    random_state: Seed = None
 
     def _fit(self, rows: Rows) -> None:
         store = rows.store
         self.value_names_ = store.schema.values
         self.unit_ = store.clock.unit
-        self._seed_ = _draw_seed(self.random_state)
+        self._seed_ = int(make_rng(self.random_state).integers(2**31))
         self.trackers_: list[Tracker] = []
         self.forests_: list[IsolationForest] = []
         self._placeholders_: list[Placeholders] = []
         self._extremes_: list[float] = []
         sequences, lengths = rows.with_outcomes().reach()
         reached = run_ranges(store.offsets[sequences], lengths)
-        if self.detrend:
+        if self.value_names_ and self.detrend:
             offsets = run_offsets(lengths).clip(max=_MOST_LEARNED)
             for column in self._columns(store, reached[:_MOST_LEARNED], offsets):
                 self._learn_column(column, store.is_series)
@@ -110,25 +105,25 @@ class IsolationForestFilter(HistoryTransformer):
             self._centres_ = np.array([_centre(values) for values in store.values[reached].T])
             self.forests_.append(self._grow(self._filled(store.values[reached])))
         self.n_outliers_ = int(self._find(store)[reached].sum())
-        self.outlying_sequences_ = self._find_bots(rows)
+        self.outlying_sequences_ = find_bots(rows, self._grow, self.contamination == "auto")
 
     def _learn_column(self, column: Column, is_series: bool) -> None:
         # With a given contamination the forests alone decide, so no rule goes before them.
         is_auto = self.contamination == "auto"
         placeholders = Placeholders.learn(column.values) if is_auto else Placeholders()
-        is_code = placeholders.find(column)
-        keeps_moving = is_auto and is_restless(column.known(is_code))
-        tracker = Tracker.learn(column, is_code, float(self.threshold), keeps_moving)
+        column = column._replace(is_code=placeholders.find(column))
+        keeps_moving = is_auto and is_restless(column.known())
+        tracker = Tracker.learn(column, float(self.threshold), keeps_moving)
         if is_auto:
-            tracker = tracker.allowing(largest_real_error(tracker, column, is_code, is_series))
-        sizes = abs(tracker.surprises(column, is_code))
+            tracker = tracker.allowing(largest_real_error(tracker, column, is_series))
+        sizes = abs(tracker.surprises(column))
         sizes = sizes[~np.isnan(column.values) & np.isfinite(sizes)].clip(max=_LARGEST)
         self._placeholders_.append(placeholders)
         self.trackers_.append(tracker)
         self.forests_.append(self._grow(np.append(sizes, 0)[:, None]))
         self._extremes_.append(magnitude(sizes.max()) if sizes.any() else 0.0)
 
-    def _grow(self, points: Array) -> IsolationForest:
+    def _grow(self, points: FloatArray) -> IsolationForest:
         options = {"contamination": self.contamination, "random_state": self._seed_}
         return IsolationForest(n_estimators=self.n_estimators, **options).fit(points)
 
@@ -138,7 +133,7 @@ class IsolationForestFilter(HistoryTransformer):
         cleaned = self.fit(X)._transform(rows)
         if rows.store.is_series:
             was_known = ~np.isnan(rows.store.with_values(self.value_names_).values)
-            lost = np.sum(was_known & np.isnan(cleaned.store.values), axis=1) > 0
+            lost = np.any(was_known & np.isnan(cleaned.store.values), axis=1)
             marked = take_or(lost, rows.outcome, False)
         else:
             marked = rows.store.ids.isin(self.outlying_sequences_)[rows.sequence]
@@ -153,8 +148,8 @@ class IsolationForestFilter(HistoryTransformer):
         rows = read_rows(X)
         store = rows.store.with_values(self.value_names_)
         reached = rows.with_outcomes().known_records()
-        places, columns = np.nonzero(self._find(store)[reached])
-        records = reached[places]
+        positions, columns = np.nonzero(self._find(store)[reached])
+        records = reached[positions]
         return pd.DataFrame(
             {
                 "record": store.label_of(records),
@@ -171,11 +166,7 @@ class IsolationForestFilter(HistoryTransformer):
         For the training table these are `outlying_sequences_`. A series has none.
         """
         check_is_fitted(self)
-        return self._find_bots(require_rows(read_rows(X), "search"))
-
-    def _find_bots(self, rows: Rows) -> pd.Index:
-        if rows.store.is_series:
-            return rows.store.ids[:0]
+        rows = require_rows(read_rows(X), "search")
         return find_bots(rows, self._grow, self.contamination == "auto")
 
     def _transform(self, rows: Rows) -> Rows:
@@ -183,19 +174,19 @@ class IsolationForestFilter(HistoryTransformer):
         values = np.where(self._find(store), np.nan, store.values)
         return replace(rows, store=replace(store, values=values))
 
-    def _columns(self, store: Store, records: Any, offsets: Array) -> list[Column]:
-        if not self.value_names_:
-            return []
+    def _columns(self, store: Store, records: Selection, offsets: IntArray) -> list[Column]:
+        """Return these records' columns, with no value marked as a code yet."""
         times = store.clock.between(store.times[store.first_records[records]], store.times[records])
         times /= store.clock.factor_from(self.unit_)
-        hidden = store.hidden[records]
-        columns = np.ascontiguousarray(store.values[records].T)  # Each is read several times.
-        return [Column(values, times, hidden, offsets) for values in columns]
+        # Copies are contiguous and writable, so that numba compiles for one kind of array.
+        shared = (times, np.array(store.hidden[records]), np.array(offsets))
+        columns = np.array(store.values[records].T, order="C")
+        return [Column(values, *shared, np.zeros(len(times), bool)) for values in columns]
 
-    def _filled(self, values: Array) -> Array:
+    def _filled(self, values: FloatArray) -> FloatArray:
         return np.where(np.isnan(values), self._centres_, values)
 
-    def _find(self, store: Store) -> Array:
+    def _find(self, store: Store) -> BoolArray:
         """Return which of all the store's values are outliers."""
         found = np.zeros(store.values.shape, bool)
         if not self.trackers_:
@@ -204,15 +195,15 @@ class IsolationForestFilter(HistoryTransformer):
             return found & ~np.isnan(store.values)
         is_auto = self.contamination == "auto"
         for index, column in enumerate(self._columns(store, slice(None), store.offsets)):
-            is_code = self._placeholders_[index].find(column)
-            sizes = abs(self.trackers_[index].surprises(column, is_code))
+            column = column._replace(is_code=self._placeholders_[index].find(column))
+            sizes = abs(self.trackers_[index].surprises(column))
             suspects = np.flatnonzero(sizes > (self.threshold if is_auto else 0))
             if len(suspects):
                 # A forest cannot tell how far beyond its training data a point lies.
                 is_beyond = sizes[suspects] > self._extremes_[index]
                 points = sizes[suspects, None].clip(max=_LARGEST)
                 margins = self.forests_[index].decision_function(points)
-                found[suspects, index] = is_beyond | (margins < (-0.05 if is_auto else 0))
+                found[suspects, index] = is_beyond | (margins < (-_MARGIN if is_auto else 0))
         return found
 
     def __getstate__(self) -> dict[str, Any]:
@@ -242,11 +233,7 @@ class IsolationForestFilter(HistoryTransformer):
             return object.__getattribute__(self, name)
 
 
-def _draw_seed(random_state: Seed) -> int:
-    return int(make_rng(random_state).integers(2**31))
-
-
-def _centre(values: Array) -> float:
+def _centre(values: FloatArray) -> float:
     """Return the mean of the middle half, which unlike the median is no one record's value."""
     known = values[~np.isnan(values)]
     return float(trim_mean(known, 0.25)) if len(known) > 1 else 0.0

@@ -1,12 +1,11 @@
 """Codes such as -999 that stand in a column for "no value"."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.storage import Stored
 from sktpp.preprocessing.surprise import Column, coarsen
 from sktpp.preprocessing.tails import smallest_step, tail_end
@@ -25,7 +24,7 @@ _EVERYDAY = (0, 100)
 _FEWEST_VALUES = 20
 """Fewer values than this do not show where a column lies."""
 _FEWEST_SHARING = 5
-"""A value is learned as a code only if this many records hold it, so it is no one's secret."""
+"""A value is learned as a code only if this many records hold it, so no lone value is stored."""
 _TAIL_SHARE = 0.05
 """A code lies in the tail if at most this share of the values is near it."""
 _DISTINCT_SHARE = 0.98
@@ -56,7 +55,7 @@ class Placeholders(Stored):
     radii: dict[float, float] = field(default_factory=dict)
 
     @classmethod
-    def learn(cls, values: Array) -> Placeholders:
+    def learn(cls, values: FloatArray) -> Self:
         """Find the codes: customary ones and 0 where they are out of place, and lone repeats."""
         values = values[~np.isnan(values)]
         distinct, counts = np.unique(values, return_counts=True)
@@ -72,7 +71,7 @@ class Placeholders(Stored):
         radii |= _zero_code(values[~np.isin(values, list(radii))])
         return cls(radii)
 
-    def find(self, column: Column) -> Array:
+    def find(self, column: Column) -> BoolArray:
         """Return which values are placeholders.
 
         A code is a real value if the two values before it were near it: the sequence has moved
@@ -91,14 +90,16 @@ class Placeholders(Stored):
         firsts = column.offsets[column.offsets.searchsorted(records, side="right") - 1]
         plain = np.flatnonzero(~(found | column.hidden | np.isnan(column.values)))
         has_moved = np.ones(len(records), bool)
-        for lag in (1, 2):
-            earlier = take_or(plain, plain.searchsorted(records) - lag, -1)
+        for n_back in (1, 2):
+            earlier = take_or(plain, plain.searchsorted(records) - n_back, -1)
             has_moved &= (earlier >= firsts) & (abs(column.values[earlier] - values) < radii)
         found[records[has_moved]] = False
         return found
 
 
-def _is_out_of_place(code: float, distinct: Array, counts: Array, is_plain: Array) -> bool:
+def _is_out_of_place(
+    code: float, distinct: FloatArray, counts: IntArray, is_plain: BoolArray
+) -> bool:
     """Return whether a customary code is out of place among the values near it."""
     near = slice(*distinct.searchsorted([code - abs(code) / 2, code + abs(code) / 2]))
     neighbours = counts[near][is_plain[near]]
@@ -112,24 +113,24 @@ def _is_out_of_place(code: float, distinct: Array, counts: Array, is_plain: Arra
     return bool(stands_out or (is_in_tail and is_sparse))
 
 
-def _lone_repeats(distinct: Array, counts: Array) -> dict[float, float]:
+def _lone_repeats(distinct: FloatArray, counts: IntArray) -> dict[float, float]:
     """Return the repeated values that lie alone beyond the column's tail, with their radii."""
     if len(distinct) < _FEWEST_VALUES:
         return {}
     distances = abs(distinct - np.median(distinct))
-    gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
-    is_lone = np.minimum(gaps[:-1], gaps[1:]) > distances / 2
+    steps = np.diff(distinct, prepend=-np.inf, append=np.inf)
+    is_lone = np.minimum(steps[:-1], steps[1:]) > distances / 2
     is_beyond = distances > tail_end(distances, int(_TAIL_SHARE * len(distinct)) + 1)
     is_shared = counts >= _FEWEST_SHARING
     found = np.flatnonzero(is_lone & is_beyond & is_shared & (distinct != 0))
     radii = {float(distinct[index]): coarsen(distances[index] / 2) for index in found}
     # A column's only negative value is a code, unless it is just the next step down.
-    if is_shared[0] and distinct[0] < 0 <= distinct[1] and gaps[1] > _FEWEST_STEPS * gaps[2]:
+    if is_shared[0] and distinct[0] < 0 <= distinct[1] and steps[1] > _FEWEST_STEPS * steps[2]:
         radii[float(distinct[0])] = coarsen(-distinct[0] / 2)
     return radii
 
 
-def _zero_code(values: Array) -> dict[float, float]:
+def _zero_code(values: FloatArray) -> dict[float, float]:
     """Return 0 with its radius, if the column lies far from it and does not rest there."""
     others = values[values != 0]
     if len(others) < _FEWEST_VALUES or _rests_at_zero(values):
@@ -144,7 +145,7 @@ def _zero_code(values: Array) -> dict[float, float]:
     return {}
 
 
-def _rests_at_zero(values: Array) -> bool:
+def _rests_at_zero(values: FloatArray) -> bool:
     """Return whether 0 comes back too regularly to be a fault."""
     is_zero = values == 0
     n_drops = np.count_nonzero(is_zero[1:] & ~is_zero[:-1])
@@ -152,7 +153,7 @@ def _rests_at_zero(values: Array) -> bool:
     return bool(is_frequent or (n_drops >= _IDLE_RUNS and is_zero.mean() > _IDLE_SHARE))
 
 
-def is_restless(values: Array) -> bool:
+def is_restless(values: FloatArray) -> bool:
     """Return whether a column keeps moving, so that a value that stays put is no measurement."""
     changes = np.diff(values)
     return bool(np.count_nonzero(changes) > len(changes) / 2) and not _rests_at_zero(values)

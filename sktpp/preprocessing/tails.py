@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import bdtrc
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray
 
 _FALSE_ALARM = 1e-3
 """About the chance that a clean Pareto sample is cut. Lighter tails are cut more rarely still."""
@@ -13,8 +13,8 @@ _N_NEIGHBOURS = 30
 """Sizes from which a tail's slope is estimated: enough for an error of a fifth, yet local."""
 _N_FOR_SHAPE = 100
 """Sizes from which its shape is judged: enough to tell a log-normal tail from an exponential."""
-_LEAST_GAP = 1.5
-"""Errors lie at least this many times as far out as the tail. A mere bend in it is no gap."""
+_LEAST_JUMP = 1.5
+"""Errors lie at least this many times as far out as the tail. A mere bend in it is no jump."""
 _CLUSTER_RATIO = 2
 """A cluster is over this many times as dense as what lies around it. A gauge's ceiling is not."""
 FEWEST = 5
@@ -25,7 +25,7 @@ _SKEW_NOISE = 5.0
 """Three standard errors of that ratio's logarithm in a normal sample of n, times sqrt(n)."""
 
 
-def tail_end(sizes: Array, most_beyond: int, is_strict: bool = False) -> float:
+def tail_end(sizes: FloatArray, most_beyond: int, is_strict: bool = False) -> float:
     r"""Return the largest size that the tail of `sizes` accounts for, or 0 if they are too few.
 
     Number the sizes from the largest down. In a Pareto tail the scaled spacings
@@ -47,7 +47,7 @@ def tail_end(sizes: Array, most_beyond: int, is_strict: bool = False) -> float:
     if len(sizes) < FEWEST:
         return 0.0
     most_beyond = min(most_beyond, len(sizes) // 2)
-    n_beyond = _count_past_gap(np.log(sizes), most_beyond)
+    n_beyond = _count_past_jump(np.log(sizes), most_beyond)
     if is_strict:
         n_beyond = max(n_beyond, _count_in_cluster(sizes, most_beyond))
     tail = sizes[n_beyond:]
@@ -59,7 +59,7 @@ def tail_end(sizes: Array, most_beyond: int, is_strict: bool = False) -> float:
     return float(end)
 
 
-def _count_past_gap(logs: Array, most: int) -> int:
+def _count_past_jump(logs: FloatArray, most: int) -> int:
     """Return how many of these descending logarithms lie above a spacing that is too wide."""
     ranks = np.arange(1, len(logs))
     spacings = ranks * -np.diff(logs)
@@ -70,53 +70,51 @@ def _count_past_gap(logs: Array, most: int) -> int:
     slopes = (sums[ranks + n_below - 1] - sums[ranks - 1]) / n_below
     # The chances fall with the square of the rank, so that their sum stays small.
     widest = slopes * _widest_ratio(_FALSE_ALARM / ranks**2, n_below)
-    is_gap = spacings[ranks - 1] > np.maximum(widest, ranks * np.log(_LEAST_GAP))
-    return int(ranks[is_gap].max(initial=0))
+    is_jump = spacings[ranks - 1] > np.maximum(widest, ranks * np.log(_LEAST_JUMP))
+    return int(ranks[is_jump].max(initial=0))
 
 
-def _count_in_cluster(sizes: Array, most: int) -> int:
+def _count_in_cluster(sizes: FloatArray, most: int) -> int:
     """Return how many of these descending sizes lie in or above a cluster.
 
     A tail thins out, so the band above any size holds fewer than the band below it. Spikes of
-    about one height reverse that, even where real extremes fill the gap beneath them.
+    about one height reverse that, even where real extremes fill the space beneath them.
     """
     edges = sizes[:most]
-    bands = np.outer([1 / _LEAST_GAP, 1, _LEAST_GAP, np.inf], edges)
+    bands = np.outer([1 / _LEAST_JUMP, 1, _LEAST_JUMP, np.inf], edges)
     below, above, beyond = np.diff(sizes[::-1].searchsorted(bands), axis=0)
-    # Around the median the density peaks by nature, so both bands must lie above it.
-    is_cluster = (above > _CLUSTER_RATIO * np.maximum(below, beyond)) & (
-        bands[0] > np.median(sizes)
-    )
+    is_cluster = above > _CLUSTER_RATIO * np.maximum(below, beyond)
+    is_cluster &= bands[0] > np.median(sizes)  # Around the median the density peaks by nature.
     # The share of both bands that the upper holds in a Pareto tail of index 1, which has no mean.
-    share = 1 / (1 + _LEAST_GAP)
+    share = 1 / (1 + _LEAST_JUMP)
     chances = np.where(is_cluster, bdtrc(above - 1, above + below, share), 1)
     return int(chances.argmin()) + 1 if chances.min(initial=1) < _FALSE_ALARM else 0
 
 
-def _extend(points: Array) -> float:
+def _extend(points: FloatArray) -> float:
     """Return how far the next of these descending points may lie, if their tail is exponential."""
     excesses = _excesses(points, _N_NEIGHBOURS)
     return float(points[0] + excesses.mean() * _widest_ratio(_FALSE_ALARM, len(excesses)))
 
 
-def _is_light(sizes: Array) -> bool:
+def _is_light(sizes: FloatArray) -> bool:
     """Return whether the largest sizes vary less than an exponential tail's would."""
     excesses = _excesses(sizes, _N_FOR_SHAPE)
     return len(excesses) >= _N_NEIGHBOURS and bool(excesses.std() < excesses.mean())
 
 
-def _excesses(points: Array, most: int) -> Array:
+def _excesses(points: FloatArray, most: int) -> FloatArray:
     """Return how far the first of these descending points, half at most, lie above the next."""
     count = min(most, len(points) // 2)
     return points[:count] - points[count]
 
 
-def _widest_ratio(chance: Array | float, count: Array | int) -> Any:
+def _widest_ratio(chance: FloatArray | float, count: IntArray | int) -> Any:
     """Return the ratio of an exponential to the mean of `count` others that has this chance."""
     return count * (chance ** (-1 / count) - 1)
 
 
-def is_skewed(values: Array) -> bool:
+def is_skewed(values: FloatArray) -> bool:
     """Return whether one side of the median is clearly the longer.
 
     The sides reach to the outer deciles, which a few percent of spikes hardly move.
@@ -126,7 +124,7 @@ def is_skewed(values: Array) -> bool:
     return bool(longer > shorter * max(_LEAST_SKEW, np.exp(_SKEW_NOISE / np.sqrt(len(values)))))
 
 
-def smallest_step(values: Array) -> float:
+def smallest_step(values: FloatArray) -> float:
     """Return the least distance between two different values, or 0 if all are the same."""
     steps = np.diff(np.unique(values))
     return float(steps.min()) if len(steps) else 0.0
