@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import BaseCrossValidator, GroupKFold
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import BoolArray, IntArray, StampArray
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import COUNT, FLAG, NONE, Seed, at_least, make_rng
 from sktpp._utils.storage import Stored
@@ -16,15 +16,14 @@ from sktpp.history.reading.times import read_times
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows, read_sequences
 
-
-def _sequence_codes(rows: Rows) -> Array:
-    """Number the sequences by id, since a joined table can hold one id twice."""
-    return pd.factorize(rows.store.ids)[0][rows.sequence]
+Splits = Iterator[tuple[IntArray, IntArray]]
+_DEFAULT_N_SPLITS = 5  # As in scikit-learn's splitters.
 
 
-def _group_codes(X: pd.DataFrame, groups: Any) -> Array:
+def _group_codes(X: pd.DataFrame, groups: Any) -> IntArray:
     """Number the groups to hold out, each of which must be whole sequences."""
-    rows, name = read_rows(X), "Column 'sequence'" if groups is None else "groups"
+    rows = read_rows(X)
+    name = "Column 'sequence'" if groups is None else "groups"
     codes = pd.factorize(read_sequences(X) if groups is None else pd.Series(groups))[0]
     group_of = np.zeros(len(rows.store.ids), codes.dtype)
     group_of[rows.sequence] = codes
@@ -72,7 +71,7 @@ class SequenceKFold(Stored, BaseCrossValidator):
         """Return the number of folds."""
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Splits:
         """Yield the positions of each fold's training and test rows."""
         codes = _group_codes(X, groups)
         n_sequences = np.count_nonzero(np.bincount(codes))
@@ -86,7 +85,7 @@ class SequenceKFold(Stored, BaseCrossValidator):
         yield from folds.split(codes, groups=codes)
 
 
-def _stands_before(rows: Rows, date: Any) -> Array:
+def _stands_before(rows: Rows, date: Any) -> BoolArray:
     """Return which rows are predictions made before `date`. That never depends on an outcome."""
     if rows.store.may_tie and date in rows.store.cutoffs:  # The date is then its tick's end.
         return np.where(rows.knows_tick, rows.cutoff < date, rows.cutoff <= date)
@@ -129,12 +128,13 @@ class TemporalSplit(Stored, BaseCrossValidator):
             return len(read_times(self.cutoffs, "cutoffs").unique())
         return self.n_splits or len(self._find_dates(read_rows(X))[1])
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Splits:
         """Yield the positions of each date's training and test rows."""
         rows, dates = self._find_dates(read_rows(X))
         for position, date in enumerate(dates):
             is_earlier = _stands_before(rows, date)
-            train, test = is_earlier & (rows.until <= date), ~is_earlier
+            train = is_earlier & (rows.until <= date)
+            test = ~is_earlier
             if position + 1 < len(dates):
                 test &= _stands_before(rows, dates[position + 1])
             if not train.any() or not test.any():
@@ -145,16 +145,16 @@ class TemporalSplit(Stored, BaseCrossValidator):
                 )
             yield np.flatnonzero(train), np.flatnonzero(test)
 
-    def _find_dates(self, rows: Rows) -> tuple[Rows, Array]:
-        """Return the dates as ticks, and the rows on a clock that holds them."""
-        codes, target = _sequence_codes(rows), rows.store.schema.target
-        if target == "remaining":
+    def _find_dates(self, rows: Rows) -> tuple[Rows, StampArray]:
+        """Return the dates as stamps, and the rows on a clock that holds them."""
+        if rows.store.schema.target == "remaining":
             raise ValueError(
                 "TemporalSplit cannot split remaining times: cases open at the date would show "
                 "their finish, and dropping them would keep only the quick ones. Use "
                 "SequenceKFold, or build the training table with end=<the date>."
             )
-        needs_cutoffs = target != "values" and codes.min() < codes.max()
+        codes = pd.factorize(rows.store.ids)[0][rows.sequence]  # A joined table may repeat an id.
+        needs_cutoffs = not rows.store.is_series and codes.min() < codes.max()
         fix = (
             "With several event sequences, dropping the waits that span a date would overstate "
             "rates. Pass the dates to make_xy as cutoffs=[...], or use SequenceKFold."
@@ -167,14 +167,13 @@ class TemporalSplit(Stored, BaseCrossValidator):
             if needs_cutoffs and foreign.any():
                 raise ValueError(f"The table has no cutoff at {preview(times[foreign])}. {fix}")
             return rows, np.unique(dates)
-        grid = rows.store.cutoffs
+        dates = rows.store.cutoffs
         informs = (rows.until > rows.cutoff) | (rows.outcome >= 0)
         first = rows.until[informs].min(initial=rows.until.max())
-        grid = grid[(grid >= first) & (grid < rows.until.max())]
-        grid = grid[grid <= rows.cutoff.max()]
-        if len(grid) >= (self.n_splits or 1):
-            return rows, grid[-(self.n_splits or len(grid)) :]
+        dates = dates[(dates >= first) & (dates < rows.until.max()) & (dates <= rows.cutoff.max())]
+        if len(dates) >= (self.n_splits or 1):
+            return rows, dates[-(self.n_splits or len(dates)) :]
         if needs_cutoffs:
-            raise ValueError(f"The table has {len(grid)} cutoffs to split at, too few. {fix}")
-        n_parts = (self.n_splits or 5) + 1
+            raise ValueError(f"The table has {len(dates)} cutoffs to split at, too few. {fix}")
+        n_parts = (self.n_splits or _DEFAULT_N_SPLITS) + 1
         return rows, np.sort(rows.cutoff)[np.arange(1, n_parts) * len(rows) // n_parts]

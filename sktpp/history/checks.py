@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray
 from sktpp.history.reading.columns import read_values
 from sktpp.history.rows import UNKNOWN, Rows
 from sktpp.history.table import check_horizon, has_other_order, in_order_of, read_rows
@@ -39,21 +39,20 @@ def read_answered(X: pd.DataFrame) -> Rows:
     return rows
 
 
-def read_weights(sample_weight: Any, X: pd.DataFrame) -> Array:
+def read_weights(sample_weight: Any, X: pd.DataFrame) -> FloatArray:
     """Return one finite, non-negative weight per row."""
-    n_rows = len(X)
     if sample_weight is None:
-        return np.ones(n_rows)
+        return np.ones(len(X))
     weights = np.asarray(in_order_of(X, sample_weight), np.float64)
-    if weights.shape != (n_rows,) or not np.all(np.isfinite(weights) & (weights >= 0)):
+    if weights.shape != (len(X),) or not np.all(np.isfinite(weights) & (weights >= 0)):
         raise ValueError(
-            f"sample_weight must hold one finite number of at least 0 for each of the {n_rows} "
+            f"sample_weight must hold one finite number of at least 0 for each of the {len(X)} "
             f"rows, but has shape {weights.shape} and minimum {weights.min(initial=np.inf)}."
         )
     return weights
 
 
-def check_order(X: pd.DataFrame, y: Any, given: Array, outcomes: Array) -> None:
+def check_order(X: pd.DataFrame, y: Any, given: FloatArray, outcomes: FloatArray) -> None:
     """Refuse a `y` whose rows are in another order than those of `X`.
 
     `given` is one column of `y` as numbers. `outcomes` has a column for each of the table's own
@@ -91,13 +90,14 @@ def check_kind(rows: Rows, is_series: bool, model_name: str) -> Rows:
     raise ValueError(f"{model_name} cannot use a table with target={target!r}. {fix}")
 
 
-def read_targets(y: Any, X: pd.DataFrame) -> Array:
+def read_targets(y: Any, X: pd.DataFrame) -> FloatArray:
     """Return `y` as a matrix, after checking that it goes with the series table `X`."""
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     frame = pd.DataFrame(y if isinstance(y, pd.DataFrame | pd.Series) else np.asarray(y))
     check_length(frame, len(X))
-    targets, rows = read_values(frame, list(frame.columns)), read_rows(X)
+    targets = read_values(frame, list(frame.columns))
+    rows = read_rows(X)
     if targets.size and rows.outcome.min() >= 0:
         check_horizon(X, rows)
         fullest = np.isnan(targets).sum(axis=0).argmin()

@@ -1,16 +1,15 @@
-"""The user's clock: moving between times, ticks and waits."""
-
-from __future__ import annotations
+"""The user's clock: moving between times, stamps and waits."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_list_like
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, StampArray
+from sktpp._utils.scaling import ROUNDING
 from sktpp._utils.storage import Stored
 from sktpp.history.grid import Grid, find_grid, sample_positions
 from sktpp.history.reading.times import NUMBERS, read_duration
@@ -27,8 +26,8 @@ _FEWEST_OFF_MIDNIGHT = 10
 class Clock(Stored):
     """How a table tells time.
 
-    A *tick* is a time as stored: int64, or float64 on a fractional numeric clock. A *wait* is
-    a float64 difference of ticks, in `unit`.
+    A *stamp* is a time as stored: int64, or float64 on a fractional numeric clock. A *wait* is
+    a float64 difference of stamps, in `unit`.
 
     Attributes
     ----------
@@ -39,7 +38,7 @@ class Clock(Stored):
     resolution : Timedelta, float or None
         The clock's step, if the user gave it.
     follows_wall : bool
-        Whether ticks count the wall clock of the time zone, on which every day is equally long.
+        Whether stamps count the wall clock of the time zone, on which every day is equally long.
     """
 
     dtype: Any
@@ -48,7 +47,7 @@ class Clock(Stored):
     follows_wall: bool = False
 
     @classmethod
-    def of(cls, times: pd.Index, unit: Any = None) -> Clock:
+    def of(cls, times: pd.Index, unit: Any = None) -> Self:
         """Return the clock of `times`, as `read_times` gives them."""
         if times.dtype.kind in "if":
             if unit is not None:
@@ -62,7 +61,7 @@ class Clock(Stored):
             raise ValueError(f"Got unit={unit!r}, but unit must be a positive duration.")
         return cls(times.dtype, length)
 
-    def with_resolution(self, resolution: Any) -> Clock:
+    def with_resolution(self, resolution: Any) -> Self:
         """Return this clock with the step that the user gave, made finer if that needs it."""
         if resolution is None:
             return self
@@ -76,13 +75,14 @@ class Clock(Stored):
         length = step if self.unit is None else pd.Timedelta(round(step * self.unit.value), "ns")
         return replace(self.holding_waits(step), resolution=length)
 
-    def on_wall_for(self, step: float) -> Clock:
+    def on_wall_for(self, step: float) -> Self:
         """Return this clock, following the wall clock if steps of this length need that."""
-        return replace(self, follows_wall=self._may_change and step > _LONGEST_CHANGE / self.unit)
+        is_needed = self._zone_may_change and step > _LONGEST_CHANGE / self.unit
+        return replace(self, follows_wall=is_needed)
 
-    def on_wall_if_coarse(self, times: pd.Index) -> Clock:
-        """Return this clock, following the wall clock if `times` are dates or the like on it."""
-        if not self._may_change or not len(times):
+    def on_wall_if_coarse(self, times: pd.Index) -> Self:
+        """Return this clock, following the wall clock if `times` lie on a coarse grid of it."""
+        if not self._zone_may_change or not len(times):
             return self
         if self.step is not None:
             return self.on_wall_for(self.step)
@@ -93,7 +93,7 @@ class Clock(Stored):
         return self.on_wall_for(find_grid(sample, self.day).step / self.stamps_per_unit)
 
     @property
-    def _may_change(self) -> bool:
+    def _zone_may_change(self) -> bool:
         return self.zone is not None and self.zone.utcoffset(None) is None
 
     @property
@@ -110,12 +110,12 @@ class Clock(Stored):
 
     @property
     def day(self) -> int | None:
-        """Number of ticks in a day; None on a numeric clock."""
+        """The length of a day, in stamps; None on a numeric clock."""
         return None if self.unit is None else _DAY // pd.Timedelta(1, self._fineness)
 
     @property
     def never(self) -> Any:
-        """A tick later than any time."""
+        """A stamp later than any time."""
         return np.inf if self.dtype.kind == "f" else np.iinfo(np.int64).max
 
     @property
@@ -125,10 +125,8 @@ class Clock(Stored):
 
     @cached_property
     def stamps_per_unit(self) -> float:
-        """Number of ticks in one unit."""
-        if self.unit is None:
-            return 1.0
-        return float(self.unit / np.timedelta64(1, self._fineness))
+        """The length of the unit, in stamps."""
+        return 1.0 if self.unit is None else float(self.unit / np.timedelta64(1, self._fineness))
 
     @property
     def unit_in_days(self) -> float:
@@ -139,10 +137,10 @@ class Clock(Stored):
     def _fineness(self) -> Any:
         return np.datetime_data(self.dtype.base)[0]
 
-    def _with_fineness(self, fineness: str) -> Clock:
+    def _with_fineness(self, fineness: str) -> Self:
         return replace(self, dtype=pd.Index([], dtype=self.dtype).as_unit(fineness).dtype)
 
-    def holding(self, times: pd.Index, name: str) -> Clock:
+    def holding(self, times: pd.Index, name: str) -> Self:
         """Return this clock, made finer if that is needed to hold `times` exactly."""
         is_exact = self.dtype.kind == "f" and times.dtype.kind == "i"
         if times.dtype == self.dtype or is_exact or times.isna().all():
@@ -163,10 +161,10 @@ class Clock(Stored):
             return self._with_fineness(times.unit)
         return self
 
-    def holding_waits(self, *waits: float) -> Clock:
-        """Return this clock, made finer if that is needed for these waits to be whole ticks."""
-        ticks = np.array(waits) * self.stamps_per_unit
-        if self.dtype.kind == "f" or np.all(abs(ticks - np.rint(ticks)) <= 1e-12 * ticks):
+    def holding_waits(self, *waits: float) -> Self:
+        """Return this clock, made finer if that is needed for these waits to be whole stamps."""
+        stamps = np.array(waits) * self.stamps_per_unit
+        if self.dtype.kind == "f" or np.all(abs(stamps - np.rint(stamps)) <= ROUNDING * stamps):
             return self
         if self.unit is None:
             return replace(self, dtype=np.dtype(np.float64))
@@ -175,54 +173,55 @@ class Clock(Stored):
         finer = _FINENESS[_FINENESS.index(self._fineness) + 1]
         return self._with_fineness(finer).holding_waits(*waits)
 
-    def spanning(self, *parts: pd.Index) -> Clock:
+    def spanning(self, *parts: pd.Index) -> Self:
         """Return this clock, in microseconds if the times span more nanoseconds than fit int64."""
         if self.unit is None or self._fineness != "ns":
             return self
-        present = [part for part in parts if part.notna().any()]
-        first = min((part.min() for part in present), default=None)
-        last = max((part.max() for part in present), default=None)
-        if first is None or last is None or last.value - first.value <= self.never:
+        present = [part.dropna() for part in parts if part.notna().any()]
+        if not present:
             return self
-        if any((part.dropna().as_unit("us") != part.dropna()).any() for part in present):
+        first, last = min(part.min() for part in present), max(part.max() for part in present)
+        if last.value - first.value <= self.never:
+            return self
+        if any((part.as_unit("us") != part).any() for part in present):
             raise ValueError(
                 f"The times run from {first} to {last}, but nanoseconds can span only 292 years. "
                 "Round them with .dt.floor('us')."
             )
         return self._with_fineness("us")
 
-    def in_zone(self, zone: Any, follows_wall: bool) -> Clock:
+    def in_zone(self, zone: Any, follows_wall: bool) -> Self:
         """Return the clock that shows the same instants in another time zone."""
         dtype = pd.DatetimeTZDtype(self._fineness, zone)
         return replace(self, dtype=dtype, follows_wall=follows_wall)
 
     def grid(self, step: float, offset: float = 0.0) -> Grid:
-        """Return a grid in ticks, given waits that this clock holds."""
+        """Return a grid in stamps, given waits that this clock holds."""
         if self.dtype.kind == "f":
             return Grid(step, offset)
         return Grid(round(step * self.stamps_per_unit), round(offset * self.stamps_per_unit))
 
-    def to_stamps(self, times: pd.Index) -> Array:
-        """Convert times that this clock holds, none missing, to ticks. May share their memory."""
+    def to_stamps(self, times: pd.Index) -> StampArray:
+        """Convert times that this clock holds, none missing, to stamps. May share their memory."""
         if self.unit is None or not len(times):
             return np.asarray(times, self.dtype if self.unit is None else np.int64)
         if self.follows_wall:
             return times.tz_convert(self.zone).tz_localize(None).as_unit(self._fineness).asi8
         return (times if times.dtype == self.dtype else times.as_unit(self._fineness)).asi8
 
-    def to_times(self, ticks: Array) -> pd.Index:
-        """Convert ticks to times as the user keeps them. May share their memory."""
-        times = pd.Index(ticks.view(self.dtype.base), copy=False)
+    def to_times(self, stamps: StampArray) -> pd.Index:
+        """Convert stamps to times as the user keeps them. May share their memory."""
+        times = pd.Index(stamps.view(self.dtype.base), copy=False)
         if self.follows_wall:
             is_summer = np.ones(len(times), bool)
             return times.tz_localize(self.zone, ambiguous=is_summer, nonexistent="shift_forward")
         return times if self.zone is None else times.tz_localize("UTC").tz_convert(self.zone)
 
-    def convert(self, ticks: Array, clock: Clock) -> Array:
-        """Return ticks of this clock as ticks of another that holds them."""
+    def convert(self, stamps: StampArray, clock: Self) -> StampArray:
+        """Return stamps of this clock as stamps of another that holds them."""
         if self.dtype.base == clock.dtype.base and not (self.follows_wall or clock.follows_wall):
-            return ticks
-        return clock.to_stamps(self.to_times(ticks))
+            return stamps
+        return clock.to_stamps(self.to_times(stamps))
 
     def factor_from(self, unit: pd.Timedelta | None) -> float:
         """Return the length, in this clock's unit, of the unit that an estimator was fitted in."""
@@ -234,26 +233,27 @@ class Clock(Stored):
             )
         return 1.0 if unit is None else unit / self.unit
 
-    def between(self, earlier: Array, later: Array) -> Array:
-        """Return the waits between ticks."""
-        ticks = later - earlier
-        return ticks if self.dtype.kind == "f" else ticks / self.stamps_per_unit
+    def between(self, earlier: StampArray, later: StampArray) -> FloatArray:
+        """Return the waits between stamps."""
+        lengths = later - earlier
+        return lengths if self.dtype.kind == "f" else lengths / self.stamps_per_unit
 
-    def after(self, ticks: Array, waits: Array, step: float = 0.0) -> pd.Index:
-        """Return the times `waits` after `ticks`; a date too far off to write is NaT.
+    def after(self, stamps: StampArray, waits: FloatArray, step: float = 0.0) -> pd.Index:
+        """Return the times `waits` after `stamps`; a date too far off to write is NaT.
 
         Waits that are multiples of a `step` stay exactly so.
         """
         if self.unit is None:
-            return pd.Index(ticks + waits)
+            return pd.Index(stamps + waits)
         clock = self if self._fineness == "ns" else self._with_fineness("us")
-        start, size = self.convert(ticks, clock), clock.grid(step).step or 1
+        start = self.convert(stamps, clock)
+        size = clock.grid(step).step or 1
         steps = np.rint(waits * (clock.stamps_per_unit / size))
-        fits = np.maximum(start, 0) + steps * size < 9.2e18
+        fits = np.maximum(start, 0) + steps * size < 9.2e18  # Just below the largest int64.
         later = start + np.where(fits, steps, 0).astype(np.int64) * size
         return clock.to_times(np.where(fits, later, pd.NaT.value))
 
-    def to_waits(self, values: Any, name: str) -> Array:
+    def to_waits(self, values: Any, name: str) -> FloatArray:
         """Read numbers in the unit, or pandas durations, as a vector of waits."""
         if np.ndim(values) > 1:
             raise ValueError(f"{name} has shape {np.shape(values)}. Pass one wait or a flat list.")
@@ -273,14 +273,14 @@ class Clock(Stored):
             raise ValueError(f"{name} holds {waits[~(waits >= 0)][0]}, but must be at least 0.")
         return waits
 
-    def wall_days_after(self, ticks: Array, waits: Array) -> Array:
-        """Return `wall_days` of the times `waits` after `ticks`."""
-        times = self.after(ticks, waits)
+    def wall_days_after(self, stamps: StampArray, waits: FloatArray) -> FloatArray:
+        """Return `wall_days` of the times `waits` after `stamps`."""
+        times = self.after(stamps, waits)
         return Clock(times.dtype, self.unit).wall_days(times.asi8)
 
-    def wall_days(self, ticks: Array) -> Array:
+    def wall_days(self, stamps: StampArray) -> FloatArray:
         """Return dates as days since 1970-01-01, a Thursday, on the local wall clock."""
-        wall = ticks if self.follows_wall else self.to_times(ticks).tz_localize(None).asi8
+        wall = stamps if self.follows_wall else self.to_times(stamps).tz_localize(None).asi8
         return wall / self.day
 
 

@@ -1,15 +1,14 @@
 """The grid on which a clock's timestamps lie: finding it, and rounding to it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray, StampArray
 
+# These thresholds, and those in the functions below, were chosen by hand.
 _SLACK = 2e-3
 """How far, in steps, writing a fraction with few digits may have moved a time off its grid."""
 _ON_GRID = 0.97
@@ -20,6 +19,8 @@ _GROUP = 8
 """So many times rarely share a longer step by chance, and rarely include one off the grid."""
 _MOST_DIVISIONS = 1000
 """A fractional step is looked for down to this part of the short gaps."""
+_GROWTH = 8.0
+"""Each round of refining a fractional step takes in lengths so many times as long."""
 
 
 def whole_steps(lengths: Array, step: Any, slack: float) -> Array:
@@ -31,13 +32,13 @@ def whole_steps(lengths: Array, step: Any, slack: float) -> Array:
 
 @dataclass(frozen=True)
 class Grid:
-    """The times ``offset + k * step``, in a clock's stored ticks. A step of 0 holds any time."""
+    """The times ``offset + k * step``, in a clock's stamps. A step of 0 holds any time."""
 
     step: Any = 0
     offset: Any = 0
 
     @classmethod
-    def through(cls, times: Array, step: Any) -> Grid:
+    def through(cls, times: StampArray, step: Any) -> Self:
         """Return the grid of this step that nearly all `times` lie on, or else the one from 0."""
         if not step or not len(times):
             return cls(step)
@@ -47,26 +48,26 @@ class Grid:
     @property
     def _slack(self) -> float:
         is_whole = self.step % 1 == 0 and self.offset % 1 == 0
-        return 1e-10 if is_whole else _SLACK
+        return 1e-10 if is_whole else _SLACK  # Whole numbers are written exactly.
 
-    def floor(self, times: Array) -> Array:
+    def floor(self, times: StampArray) -> StampArray:
         """Return the start of the step that each time is in."""
         if not self.step:
             return times
         return whole_steps(times - self.offset, self.step, self._slack) * self.step + self.offset
 
-    def ceil(self, times: Array) -> Array:
+    def ceil(self, times: StampArray) -> StampArray:
         """Return the first time on the grid at or after each."""
         return self.floor(times) + self.step * ~self.holds(times)
 
-    def holds(self, times: Array) -> Array:
+    def holds(self, times: StampArray) -> BoolArray:
         """Return which times lie on the grid."""
         if times.dtype.kind == "i" or not self.step:
             return self.floor(times) == times
         return abs(times - self.floor(times)) <= self._slack * self.step
 
 
-def sample_positions(n_records: int) -> Array:
+def sample_positions(n_records: int) -> IntArray:
     """Return the positions of enough records to tell their grid from."""
     if n_records <= _N_STRETCHES * _STRETCH:
         return np.arange(n_records)
@@ -74,15 +75,15 @@ def sample_positions(n_records: int) -> Array:
     return (starts[:, None] + np.arange(_STRETCH)).ravel()
 
 
-def find_grid(times: Array, day: int | None) -> Grid:
+def find_grid(times: StampArray, day: int | None) -> Grid:
     """Return the coarsest grid that nearly all of a sample of times lie on.
 
     `day` is the length of a day on a clock of dates or durations, whose step divides a day or is
-    a week. A step that is also the only gap is a period, as of refills every 28 days, so the
+    a week. A step that is also the only gap is a schedule, as of refills every 28 days, so the
     clock is then taken to count days or whole numbers.
     """
     if times.dtype.kind == "f":
-        is_whole = (times == np.rint(times)) & (abs(times) < 2**53)
+        is_whole = (times == np.rint(times)) & (abs(times) < 2**53)  # Beyond it, all are whole.
         if not len(times) or is_whole.mean() < _ON_GRID:
             return _find_fractional_grid(times)
         grid = find_grid(times[is_whole].astype(np.int64), None)
@@ -93,11 +94,11 @@ def find_grid(times: Array, day: int | None) -> Grid:
     if not step:  # One time says no more than how round it is.
         return Grid(math.gcd(day, int(times[0])) if day else 0)
     gaps = np.diff(times)
-    # The sample's leaps between stretches are no gaps, and are under a tenth of its differences.
-    is_period = gaps.all() and np.count_nonzero(gaps == step) >= 0.9 * np.count_nonzero(gaps > 0)
-    if day and (is_period or step != 7 * day):
+    # Under a tenth of the sample's differences are between its stretches, and so are not gaps.
+    is_regular = gaps.all() and np.count_nonzero(gaps == step) >= 0.9 * np.count_nonzero(gaps > 0)
+    if day and (is_regular or step != 7 * day):
         step = math.gcd(step, day)
-    elif is_period:
+    elif is_regular:
         step = 1
     return Grid.through(times, step)
 
@@ -107,7 +108,7 @@ def _commonest(values: Array) -> Any:
     return distinct[counts.argmax()].item()
 
 
-def _find_whole_step(times: Array) -> int:
+def _find_whole_step(times: IntArray) -> int:
     """Return the longest step that divides nearly all differences; 0 if there are none."""
     distances = times - _commonest(times)
     distances = distances[distances != 0]
@@ -117,13 +118,13 @@ def _find_whole_step(times: Array) -> int:
     return int(steps[shares >= _ON_GRID].max(initial=np.gcd.reduce(distances, initial=0)))
 
 
-def _find_fractional_grid(times: Array) -> Grid:
+def _find_fractional_grid(times: FloatArray) -> Grid:
     """Try each whole part of a short gap as the step, and keep the longest that fits."""
     ordered = np.sort(times)
     gaps = np.sort(np.diff(ordered))
-    # One time that was summed up in two ways differs from itself by far less than any step.
-    usual = np.sort(abs(np.diff(times)))[len(gaps) // 2] if len(gaps) else 0.0
-    gaps = gaps[gaps > max(16 * np.spacing(abs(times).max(initial=0)), 1e-5 * usual)]
+    # A gap of a few floats, or a tiny share of the median gap, is one time computed in two ways.
+    median = np.sort(abs(np.diff(times)))[len(gaps) // 2] if len(gaps) else 0.0
+    gaps = gaps[gaps > max(16 * np.spacing(abs(times).max(initial=0)), 1e-5 * median)]
     if len(gaps) < 2:  # Any one gap is a multiple of itself.
         return Grid()
     # A few gaps fit some short step by chance, so with few the fit must be exact.
@@ -134,15 +135,21 @@ def _find_fractional_grid(times: Array) -> Grid:
         steps = steps[abs(counts - np.rint(counts)) < slack]
         if not len(steps):
             return Grid()
-    for step in steps[:_GROUP]:
-        # Errors grow with the number of steps, so the estimate is refined on ever longer lengths.
-        middle = ordered[len(ordered) // 2]
-        lengths = np.sort(np.append(gaps, abs(ordered - middle)))
-        for limit in step * 8.0 ** np.arange(1, math.log(lengths[-1] / step + 1, 8) + 2):
-            counts = lengths[lengths < limit] / step
-            fits = abs(counts - np.rint(counts)) < 0.1
-            step *= counts[fits].sum() / total if (total := np.rint(counts[fits]).sum()) else 1
+    middle = ordered[len(ordered) // 2]
+    lengths = np.sort(np.append(gaps, abs(ordered - middle)))
+    for rough in steps[:_GROUP]:
+        step = _refine_step(rough, lengths)
         counts = (times - middle) / step
         if np.mean(abs(counts - np.rint(counts)) < slack) >= _ON_GRID:
             return Grid(float(step), float(middle % step))
     return Grid()
+
+
+def _refine_step(step: float, lengths: FloatArray) -> float:
+    """Fit a step to ever more of the sorted `lengths`, as its error grows with their size."""
+    for limit in step * _GROWTH ** np.arange(1, math.log(lengths[-1] / step + 1, _GROWTH) + 2):
+        counts = lengths[lengths < limit] / step
+        counts = counts[abs(counts - np.rint(counts)) < 0.1]  # The others are off the grid.
+        if total := np.rint(counts).sum():
+            step *= counts.sum() / total
+    return step

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import BoolArray, IntArray
 from sktpp._utils.messages import preview_spellings
 
 MOST_COMPARED = 100_000
 """More labels than this are ids, which no model takes as types, so none is compared."""
 
 
-def is_missing(column: pd.Series | pd.Index) -> Array:
+def is_missing(column: pd.Series | pd.Index) -> BoolArray:
     """Return which cells are missing, or are text with nothing in it."""
     missing = np.array(column.isna())
     if column.dtype.kind in "OU":
@@ -50,7 +50,7 @@ def appearance(labels: pd.Index) -> pd.Index:
     return pd.Index(seen, dtype=object)
 
 
-def match_labels(found: pd.Index, known: pd.Index, name: Hashable) -> Array:
+def match_labels(found: pd.Index, known: pd.Index, name: Hashable) -> IntArray:
     """Return each label's position among those of training, or -1. A respelt one is refused."""
     places = known.get_indexer(found)
     if places.min(initial=0) < 0 and len(found) <= MOST_COMPARED:
@@ -72,7 +72,7 @@ def free_name(name: Hashable, taken: Any) -> Hashable:
     return name
 
 
-def take_labels(labels: pd.Index, codes: Array) -> Any:
+def take_labels(labels: pd.Index, codes: IntArray) -> Any:
     """Look codes up in their own dtype. With -1 for missing, integers turn nullable."""
     has_missing = codes.min(initial=0) < 0
     if not isinstance(labels.dtype, np.dtype):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray
 from sktpp._utils.messages import preview
 from sktpp.history.array import HistoryArray, HistoryDtype
 from sktpp.history.labels import take_labels
@@ -23,7 +23,7 @@ COLUMN_TRANSFORMER = (
 
 
 def read_rows(X: Any) -> Rows:
-    """Check that `X` is a table, and return its rows. Its `cutoff` column has the last word."""
+    """Check that `X` is a table, and return its rows. They take its `cutoff` column."""
     if not isinstance(X, pd.DataFrame):
         raise TypeError(
             f"X must be the DataFrame that make_xy or make_x returns, not a {type(X).__name__}. "
@@ -49,8 +49,8 @@ def read_rows(X: Any) -> Rows:
 
 def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
     if column.dtype == rows.store.clock.dtype and not rows.store.clock.follows_wall:
-        ticks = np.asarray(column.array, column.dtype.base).view(rows.cutoff.dtype)
-        if np.array_equal(ticks, rows.cutoff):
+        stamps = np.asarray(column.array, column.dtype.base).view(rows.cutoff.dtype)
+        if np.array_equal(stamps, rows.cutoff):
             return rows
     if not len(rows):
         return rows
@@ -73,7 +73,7 @@ def _with_cutoffs(rows: Rows, column: pd.Series) -> Rows:
 
 
 def read_sequences(X: pd.DataFrame) -> pd.Series:
-    """Return each row's sequence id. The `sequence` column has the last word."""
+    """Return each row's sequence id, from the `sequence` column if there is one."""
     if "sequence" in X.columns:
         return X["sequence"]
     rows = read_rows(X)
@@ -82,24 +82,23 @@ def read_sequences(X: pd.DataFrame) -> pd.Series:
 
 def has_horizon(X: pd.DataFrame) -> bool:
     """Return whether the table has a `horizon` column of its own, as series and counts do."""
-    if "horizon" not in X.columns:
-        return False
-    return X["history"].array.rows.store.schema.target in ("values", "count")
+    return "horizon" in X and X["history"].array.rows.store.schema.target in ("values", "count")
 
 
 def check_horizon(X: pd.DataFrame, rows: Rows) -> None:
     """Refuse a `horizon` or `cutoff` that was edited, where the outcome belongs to the old one."""
     if not has_horizon(X):
         return
-    clock, given = rows.store.clock, read_horizon(X)
-    true = rows.waits
-    # A window ends on a stored tick, and a float is only so fine.
-    slack = (
-        8 * np.spacing(abs(rows.until)) if clock.dtype.kind == "f" else 1 / clock.stamps_per_unit
-    )
-    is_window = rows.store.schema.target == "count"
-    wrong = abs(given - true) >= 1e-6 * true + slack * (1 if is_window else 0.5)
-    wrong |= rows.cutoff != X["history"].array.rows.on(clock).cutoff if is_window else False
+    clock = rows.store.clock
+    waits = rows.waits
+    # A period's end is rounded to a stamp, which on a fractional clock is good to a few floats.
+    is_fractional = clock.dtype.kind == "f"
+    slack = 8 * np.spacing(abs(rows.until)) if is_fractional else 1 / clock.stamps_per_unit
+    is_count = rows.store.schema.target == "count"
+    slack = 1e-6 * waits + (slack if is_count else slack / 2)  # A column cast to float32 passes.
+    wrong = abs(read_horizon(X) - waits) >= slack
+    if is_count:
+        wrong |= rows.cutoff != X["history"].array.rows.on(clock).cutoff
     if wrong.any():
         raise ValueError(
             f"Column 'horizon' or 'cutoff' was changed in rows {preview(X.index[wrong])}, but "
@@ -120,7 +119,7 @@ def in_order_of(X: pd.DataFrame, values: Any) -> Any:
     return values.reindex(X.index) if has_other_order(X, values) else values
 
 
-def read_horizon(X: pd.DataFrame) -> Array:
+def read_horizon(X: pd.DataFrame) -> FloatArray:
     """Return a series table's `horizon` column, in the table's unit."""
     if "horizon" not in X.columns:
         raise ValueError(f"X has lost its 'horizon' column. {COLUMN_TRANSFORMER}")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import IntArray, take_or
 from sktpp._utils.messages import in_rows, preview_spellings
 from sktpp.history.labels import MOST_COMPARED, appearance, is_missing, spelling
 
@@ -28,7 +28,7 @@ def single_labels(column: pd.Series) -> Iterator[None]:
         ) from error
 
 
-def read_codes(column: pd.Series) -> tuple[Array, pd.Index]:
+def read_codes(column: pd.Series) -> tuple[IntArray, pd.Index]:
     """Return int32 codes, -1 where missing, and the sorted distinct values."""
     if column.dtype.kind == "i" and len(column) and (dense := _read_dense(column)):
         return dense
@@ -37,7 +37,7 @@ def read_codes(column: pd.Series) -> tuple[Array, pd.Index]:
     return codes.astype(np.int32), distinct
 
 
-def _read_dense(column: pd.Series) -> tuple[Array, pd.Index] | None:
+def _read_dense(column: pd.Series) -> tuple[IntArray, pd.Index] | None:
     """Code integers without a hash table, if their range is no larger than their number."""
     missing = None if isinstance(column.dtype, np.dtype) else column.array.isna()
     numbers = column.to_numpy() if missing is None else column.array.to_numpy(np.int64, na_value=-1)
@@ -45,12 +45,13 @@ def _read_dense(column: pd.Series) -> tuple[Array, pd.Index] | None:
     if high - low >= len(numbers):
         return None
     if missing is not None and np.array_equal(missing, numbers < 0):
-        low = max(low, 0)
+        low = max(low, 0)  # Only the missing are negative, and their -1 is already their code.
     places = np.subtract(numbers, low, dtype=np.intp) if low else numbers
-    present = np.full(high - low + 2, low == high and missing is None)
     if missing is not None and low:
         places[missing] = -1
-    if not present[0]:
+    is_constant = low == high and missing is None
+    present = np.full(high - low + 2, is_constant)  # The spare last entry takes the missing.
+    if not is_constant:
         present[places] = True
     distinct = np.flatnonzero(present[:-1])
     if len(distinct) == high - low + 1:
@@ -60,7 +61,7 @@ def _read_dense(column: pd.Series) -> tuple[Array, pd.Index] | None:
     return codes, pd.Index(distinct + low, dtype=column.dtype, copy=False)
 
 
-def _without_blanks(codes: Array, labels: pd.Index, text: pd.Index) -> tuple[Array, pd.Index]:
+def _without_blanks(codes: IntArray, labels: pd.Index, text: pd.Index) -> tuple[IntArray, pd.Index]:
     """Make the labels that are blank `text` missing."""
     kept = np.asarray(text != "", bool)
     if kept.all():
@@ -69,7 +70,7 @@ def _without_blanks(codes: Array, labels: pd.Index, text: pd.Index) -> tuple[Arr
     return take_or(moved, codes, -1), labels[kept]
 
 
-def read_ids(column: pd.Series) -> tuple[Array, pd.Index]:
+def read_ids(column: pd.Series) -> tuple[IntArray, pd.Index]:
     """Return the codes and the ids of a sequence column. Case tells ids apart; spaces do not."""
     codes, ids = read_codes(column)
     if ids.dtype.kind in "OU":
@@ -91,7 +92,7 @@ def read_ids(column: pd.Series) -> tuple[Array, pd.Index]:
     return codes, ids
 
 
-def read_types(column: pd.Series) -> tuple[Array, pd.Index]:
+def read_types(column: pd.Series) -> tuple[IntArray, pd.Index]:
     """Return the codes and the vocabulary of an event column."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         blank = column.cat.categories[is_missing(column.cat.categories)]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_hashable
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray
 from sktpp._utils.messages import in_rows, preview
 from sktpp.history.labels import as_text
 from sktpp.history.reading.times import NUMBERS, find_date_format, read_times
@@ -46,7 +46,7 @@ def read_time_column(records: pd.DataFrame, name: Hashable) -> pd.Index:
     return times
 
 
-def read_values(records: pd.DataFrame, names: Sequence[Hashable]) -> Array:
+def read_values(records: pd.DataFrame, names: Sequence[Hashable]) -> FloatArray:
     """Read numeric columns as one float64 matrix, with NaN where a cell is missing."""
     values = np.empty((len(names), len(records)))
     for target, name in zip(values, names, strict=True):

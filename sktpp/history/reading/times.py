@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype, is_list_like
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, BoolArray
 from sktpp._utils.messages import in_rows
 from sktpp.history.labels import as_text
 
@@ -19,6 +19,10 @@ _NUMBER = r"[-+]?\d*\.?\d+(?:[eE][-+]?\d+)?$"
 _DURATION = r"[-+]?[\d.]+ ?[A-Za-z]"
 _BEFORE_ZONE = r"^[\d./-]+(?:[T ][\d:.]+)? ?"
 _DATE_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_DATE_PARTS = ((1, 12), (1, 31), (0, 23), (0, 59), (0, 60))
+"""The range of the month, day, hour, minute and second, which have two digits each."""
+_FIRST_YEAR, _LAST_YEAR = 1900, 2200
+"""Only numbers that begin with a year in this range are taken for dates."""
 _FIX = (
     "Parse dates with pd.to_datetime(..., format=...), which settles day-first or month-first, "
     "and durations with pd.to_timedelta. Numbers with decimal commas need read_csv's decimal=','."
@@ -66,7 +70,8 @@ def read_times(values: Any, name: str) -> pd.Index:
 def _read_text(text: pd.Index, values: Any, name: str) -> pd.Index:
     """Read dates that start with the year, plain numbers, or durations that name their unit."""
     present = np.asarray(text != "", bool)
-    text, first = text.where(present), text[present][:1]
+    first = text[present][:1]
+    text = text.where(present)
     forms = (form for form in (_DATE, _NUMBER, _DURATION) if first.str.match(form).all())
     form = next(forms, _DATE)
     unclear = present & ~np.asarray(text.str.match(form, na=False), bool)
@@ -84,7 +89,8 @@ def _read_text(text: pd.Index, values: Any, name: str) -> pd.Index:
 
 def _read_dates(times: pd.Index, zones: pd.Index, values: Any, name: str) -> pd.Index:
     """Read date objects or text. Several offsets, as around a change of the clocks, give UTC."""
-    present, is_zoned = times.notna(), np.asarray(zones != "", bool)
+    present = times.notna()
+    is_zoned = np.asarray(zones != "", bool)
     dates = pd.DatetimeIndex(pd.to_datetime(times, errors="coerce", utc=True, format="ISO8601"))
     _refuse(times, present & dates.isna(), values, name)
     if not is_zoned.any():
@@ -99,7 +105,7 @@ def _read_dates(times: pd.Index, zones: pd.Index, values: Any, name: str) -> pd.
     return dates.tz_convert(pd.Timestamp(times[present][0]).tz)
 
 
-def _refuse(times: pd.Index, wrong: Array, values: Any, name: str) -> None:
+def _refuse(times: pd.Index, wrong: BoolArray, values: Any, name: str) -> None:
     if wrong.any():
         raise ValueError(
             f"{name} holds {times[wrong][0]!r}{in_rows(values, wrong)}, where a time should be. "
@@ -109,19 +115,18 @@ def _refuse(times: pd.Index, wrong: Array, values: Any, name: str) -> None:
 
 def find_date_format(numbers: Array) -> str | None:
     """Return the format in which all these numbers spell dates, as 19970101 does, if one exists."""
-    first = numbers[0] if numbers[0] == numbers[0] else np.fmax.reduce(numbers)
+    first = np.fmax.reduce(numbers) if np.isnan(numbers[0]) else numbers[0]
     digits = f"{first:.0f}"
-    if len(digits) not in _DATE_FORMATS or not "1900" <= digits < "2200":
+    if len(digits) not in _DATE_FORMATS or not str(_FIRST_YEAR) <= digits < str(_LAST_YEAR):
         return None
     numbers = numbers[~np.isnan(numbers)]
-    for part in (numbers[:100], numbers):
-        rest = part
-        limits = [(1, 12), (1, 31), (0, 23), (0, 59), (0, 60)][: len(digits) // 2 - 2]
-        for low, high in reversed(limits):
-            rest, field = np.divmod(rest, 100)
-            if np.any((field < low) | (field > high) | (field % 1 != 0)):
+    n_parts = len(digits[4:]) // 2  # Those after the year.
+    for rest in (numbers[:100], numbers):  # The first few rule out most numeric clocks.
+        for low, high in reversed(_DATE_PARTS[:n_parts]):
+            rest, part = np.divmod(rest, 100)
+            if np.any((part < low) | (part > high) | (part % 1 != 0)):
                 return None
-        if np.any(abs(rest - 2050) > 150):
+        if np.any((rest < _FIRST_YEAR) | (rest > _LAST_YEAR)):
             return None
     return _DATE_FORMATS[len(digits)]
 
