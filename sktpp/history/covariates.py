@@ -1,15 +1,16 @@
 """Turning a table's covariates into a numeric matrix."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import Array, FloatArray, take_or
 from sktpp._utils.limits import MAX_CATEGORIES, check_size
 from sktpp._utils.messages import preview
+from sktpp._utils.scaling import standardise
 from sktpp._utils.storage import Stored
 from sktpp.history.labels import as_text, is_missing, match_labels
 from sktpp.history.reading.codes import check_spellings, single_labels
@@ -23,17 +24,18 @@ class _Number(Stored):
 
     name: Hashable
     mean: float
-    scale: float
+    scale: float  # Infinite for a constant, which then encodes as 0.
     flags_missing: bool
 
     def names(self) -> list[str]:
-        return [str(self.name), f"{self.name} is missing"][: 1 + self.flags_missing]
+        return [str(self.name)]
 
-    def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
+    def encode(self, X: pd.DataFrame, is_scaled: bool) -> list[Array]:
         given = read_values(X, [self.name])[:, 0]
-        values = np.where(np.isnan(given), self.mean, given)
-        values = (values - self.mean) / self.scale if standardise else values
-        return [values, np.isnan(given)][: 1 + self.flags_missing]
+        missing = [np.isnan(given)] if self.flags_missing else []
+        if is_scaled:
+            return [standardise(given, self.mean, self.scale), *missing]
+        return [np.where(np.isnan(given), self.mean, given), *missing]
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,9 @@ class _Category(Stored):
     flags_missing: bool
 
     def names(self) -> list[str]:
-        missing = [f"{self.name} is missing"] if self.flags_missing else []
-        return [f"{self.name}={level}" for level in self.levels] + missing
+        return [f"{self.name}={level}" for level in self.levels]
 
-    def encode(self, X: pd.DataFrame, standardise: bool) -> list[Array]:
+    def encode(self, X: pd.DataFrame, is_scaled: bool) -> list[Array]:
         with single_labels(X[self.name]):
             codes, found = pd.factorize(X[self.name])
         found = pd.Index(np.asarray(found, object))
@@ -59,12 +60,12 @@ class _Category(Stored):
 
 
 def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
-    kind, has_missing = infer_dtype(column, skipna=True), bool(column.hasnans)
+    kind = infer_dtype(column, skipna=True)
     if kind in NUMERIC or column.isna().all():
         known = read_values(column.dropna().to_frame(name), [name])
-        is_constant = not known.size or np.ptp(known) == 0
         mean = float(known.mean()) if known.size else 0.0
-        return _Number(name, mean, np.inf if is_constant else float(known.std()), has_missing)
+        scale = float(known.std()) if known.size and np.ptp(known) else np.inf
+        return _Number(name, mean, scale, bool(column.hasnans))
     if kind.startswith(("date", "time", "period")):
         raise ValueError(
             f"The covariate {name!r} holds times, such as {preview(column.dropna(), 1)}. Turn it "
@@ -73,8 +74,10 @@ def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
     with single_labels(column):
         levels = pd.factorize(column.drop_duplicates().astype(object), sort=True)[1]
     blank = is_missing(levels)
-    levels, text = levels[~blank], as_text(levels[~blank])
-    is_declared, has_comma = isinstance(column.dtype, pd.CategoricalDtype), text.str.contains(",")
+    levels = levels[~blank]
+    text = as_text(levels)
+    has_comma = text.str.contains(",")
+    is_declared = isinstance(column.dtype, pd.CategoricalDtype)
     if not is_declared and has_comma.any() and text.str.fullmatch(r"[-+]?[\d.,]+").all():
         raise ValueError(
             f"The covariate {name!r} holds numbers with commas, such as "
@@ -89,7 +92,7 @@ def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
         )
     if not is_declared:
         check_spellings(column, levels, "categories")
-    return _Category(name, tuple(levels), has_missing or bool(blank.any()))
+    return _Category(name, tuple(levels), bool(column.hasnans or blank.any()))
 
 
 class CovariateEncoder(Stored):
@@ -98,25 +101,27 @@ class CovariateEncoder(Stored):
     def __init__(self, columns: Mapping[Hashable, pd.Series]) -> None:
         self.codecs = [_learn(name, column) for name, column in columns.items()]
 
+    def _names_and_scales(self) -> Iterator[tuple[str, float]]:
+        for codec in self.codecs:
+            for name in codec.names():
+                yield name, codec.scale if isinstance(codec, _Number) else 1.0
+            if codec.flags_missing:
+                yield f"{codec.name} is missing", 1.0
+
     @property
     def names(self) -> list[str]:
         """Names of the encoded columns."""
-        return [name for codec in self.codecs for name in codec.names()]
+        return [name for name, _ in self._names_and_scales()]
 
     @property
-    def scales(self) -> Array:
+    def scales(self) -> FloatArray:
         """What each encoded column was divided by."""
-        return np.array(
-            [
-                codec.scale if isinstance(codec, _Number) and part == 0 else 1.0
-                for codec in self.codecs
-                for part in range(len(codec.names()))
-            ]
-        )
+        return np.array([scale for _, scale in self._names_and_scales()])
 
-    def transform(self, X: pd.DataFrame, standardise: bool = True) -> Array:
+    def transform(self, X: pd.DataFrame, standardise: bool = True) -> FloatArray:
         """Encode the covariates of `X`, which must be those of training, in any order."""
-        expected, found = [codec.name for codec in self.codecs], covariate_names(X)
+        expected = [codec.name for codec in self.codecs]
+        found = covariate_names(X)
         if set(expected) != set(found):
             raise ValueError(
                 f"X has the covariates {found}, but the model was fitted with {expected}. "
