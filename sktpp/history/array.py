@@ -1,11 +1,9 @@
 """The `history` column: a pandas extension array over `Rows`."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Sequence
 from functools import total_ordering
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,11 +11,10 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype, register_exten
 from pandas.api.indexers import check_array_indexer
 from pandas.api.types import is_integer, is_list_like, is_scalar
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, BoolArray, IntArray
 from sktpp._utils.storage import Stored
-from sktpp.history.clock import Clock
-from sktpp.history.rows import FIELDS, Rows, concat_rows, missing_rows
-from sktpp.history.store import Schema, Store
+from sktpp.history.rows import ROW_FIELDS, Rows, concat_rows, missing_rows
+from sktpp.history.store import empty_store
 
 
 @total_ordering
@@ -31,7 +28,7 @@ class History(Stored):
         """Return the known records, oldest first, under their labels in the log."""
         return self._row.store.to_frame(self._records())
 
-    def _records(self) -> Array:
+    def _records(self) -> IntArray:
         records = np.arange(self._row.first[0], self._row.stop[0])
         shown = ~self._row.store.hidden[records]
         shown[-1:] = True
@@ -51,14 +48,15 @@ class History(Stored):
             self.to_frame().reset_index(drop=True).equals(other.to_frame().reset_index(drop=True))
         )
 
-    def __lt__(self, other: History) -> bool:
+    def __lt__(self, other: Self) -> bool:
         return self._key() < other._key() if isinstance(other, History) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self._key())
 
     def __repr__(self) -> str:
-        store, records = self._row.store, self._records()
+        store = self._row.store
+        records = self._records()
         summary = f"{len(records)} record{'' if len(records) == 1 else 's'}"
         if len(records) and store.schema.event is not None:
             summary += f", last {store.vocabulary[store.types[records[-1]]]}"
@@ -74,7 +72,7 @@ class HistoryDtype(Stored, ExtensionDtype):
     na_value = np.nan
 
     @classmethod
-    def construct_array_type(cls) -> builtins.type[HistoryArray]:
+    def construct_array_type(cls) -> builtins.type["HistoryArray"]:
         return HistoryArray
 
     def __repr__(self) -> str:
@@ -98,11 +96,11 @@ class HistoryArray(Stored, ExtensionArray):
         return {"rows": self.rows}  # Not what pandas caches here, which would change the hash.
 
     @classmethod
-    def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> HistoryArray:
+    def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> Self:
         scalars = getattr(scalars, "array", scalars)
         if isinstance(scalars, cls):
             return scalars.copy() if copy else scalars
-        nothing = missing_rows(_empty_store(), 1)
+        nothing = missing_rows(empty_store(), 1)
         parts = [nothing[:0]]
         for cell in scalars:
             if not isinstance(cell, History) and not (is_scalar(cell) and pd.isna(cell)):
@@ -111,11 +109,11 @@ class HistoryArray(Stored, ExtensionArray):
         return cls(concat_rows(parts))
 
     @classmethod
-    def _from_factorized(cls, values: Array, original: HistoryArray) -> HistoryArray:
+    def _from_factorized(cls, values: Array, original: Self) -> Self:
         return cls._from_sequence(values)
 
     @classmethod
-    def _concat_same_type(cls, to_concat: Sequence[HistoryArray]) -> HistoryArray:
+    def _concat_same_type(cls, to_concat: Sequence[Self]) -> Self:
         return cls(concat_rows([array.rows for array in to_concat]))
 
     def __len__(self) -> int:
@@ -144,7 +142,7 @@ class HistoryArray(Stored, ExtensionArray):
             cells = both[len(self) :]
             if both.store is not self.rows.store:
                 self.rows = both[: len(self)]
-        for field in FIELDS:
+        for field in ROW_FIELDS:
             new = getattr(cells, field)
             getattr(self.rows, field)[which] = new if is_list_like(value) else new[0]
 
@@ -169,12 +167,11 @@ class HistoryArray(Stored, ExtensionArray):
         parts = (*vars(self.rows).values(), *vars(self.rows.store).values())
         return sum(getattr(part, "nbytes", 0) for part in parts)
 
-    def isna(self) -> Array:
+    def isna(self) -> BoolArray:
         return self.rows.sequence < 0
 
-    def copy(self) -> HistoryArray:
-        fields = (getattr(self.rows, field).copy() for field in FIELDS)
-        return HistoryArray(Rows(self.rows.store, *fields))
+    def copy(self) -> Self:
+        return type(self)(self.rows.map(np.copy))
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None) -> Any:
         indices = np.asarray(indices, np.intp)
@@ -182,8 +179,7 @@ class HistoryArray(Stored, ExtensionArray):
             padded = self._concat_same_type([self, self._from_sequence([fill_value])])
             positions = take(np.arange(len(self)), indices, allow_fill=True, fill_value=len(self))
             return padded[positions]
-        fields = (getattr(self.rows, field).take(indices) for field in FIELDS)
-        return HistoryArray(Rows(self.rows.store, *fields))
+        return HistoryArray(self.rows.map(lambda array: array.take(indices)))
 
     def value_counts(self, dropna: bool = True) -> pd.Series:
         counts = pd.Series(np.asarray(self)).value_counts(dropna=dropna, sort=False)
@@ -196,25 +192,3 @@ class HistoryArray(Stored, ExtensionArray):
         positions = pd.arrays.IntegerArray(np.arange(len(self)), self.isna())
         picked = positions._groupby_op(how=how, **options)
         return self.take(picked.to_numpy(np.intp, na_value=-1), allow_fill=True)
-
-
-def _empty_store() -> Store:
-    ticks, nobody = np.zeros(0), pd.RangeIndex(0)
-    return Store(
-        schema=Schema("time", None, None, (), "event", ()),
-        clock=Clock(ticks.dtype, None),
-        times=ticks,
-        types=np.zeros(0, np.int32),
-        values=np.zeros((0, 0)),
-        logged=np.zeros((0, 0)),
-        hidden=np.zeros(0, bool),
-        labels=nobody,
-        offsets=np.zeros(1, np.int64),
-        ids=nobody,
-        starts=ticks,
-        ends=ticks,
-        watch_ends=ticks,
-        finished=np.zeros(0, bool),
-        vocabulary=nobody,
-        cutoffs=ticks,
-    )

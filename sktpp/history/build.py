@@ -6,12 +6,13 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import as_tuple, one_of
 from sktpp.history.array import HistoryArray
 from sktpp.history.cutting import count_rows, event_rows, live_rows, series_rows
 from sktpp.history.labels import free_name, take_labels
+from sktpp.history.reading.bounds import Timing
 from sktpp.history.reading.log import Log, as_frame, read_log
 from sktpp.history.rows import Rows
 from sktpp.history.store import Schema, Target
@@ -72,7 +73,7 @@ def make_xy(
     horizon : number, duration or list of them, optional
         For a series: each gives a row whose target is the first record at least that far
         ahead, unless a shorter one has that target. Without it the target is the next record.
-        For counts: the windows' lengths.
+        For counts: the periods' lengths.
     unit : duration, default="1D"
         Unit of waits and rates on a clock of dates or durations.
     resolution : number or duration, optional
@@ -102,24 +103,15 @@ def make_xy(
         raise ValueError("target='count' needs cutoffs=[...] and horizon, which set the windows.")
     if schema.target == "remaining" and not schema.terminal:
         raise ValueError("target='remaining' needs terminal: the types that finish, or True.")
-    records, cut_at_last = as_frame(records), isinstance(end, str) and end == "last"
+    records = as_frame(records)
+    cut_at_last = isinstance(end, str) and end == "last"
     if cut_at_last and "last" in records.columns:
         raise ValueError(
             "Got end='last', which cuts each sequence at its last record, but a column is named "
             "'last' too. Rename the column."
         )
-    log = read_log(
-        records,
-        schema,
-        static=as_tuple(static),
-        start=start,
-        since=since,
-        end=None if cut_at_last else end,
-        end_name="end",
-        cutoffs=cutoffs,
-        unit=unit,
-        resolution=resolution,
-    )
+    timing = Timing(start, since, None if cut_at_last else end, cutoffs, unit, resolution)
+    log = read_log(records, schema, as_tuple(static), timing)
     _check_watch(log, end_is_given=end is not None)
     if log.store.is_series:
         rows = series_rows(log, None if horizon is None else _read_horizons(log, horizon))
@@ -182,18 +174,8 @@ def make_x(
             "A series needs horizon: say how far ahead to predict, such as horizon=1. "
             "If the values are marks of events, pass target='event'."
         )
-    log = read_log(
-        as_frame(records),
-        schema,
-        static=as_tuple(static),
-        start=start,
-        since=since,
-        end=as_of,
-        end_name="as_of",
-        cutoffs=None,
-        unit=unit,
-        resolution=resolution,
-    )
+    timing = Timing(start, since, as_of, unit=unit, resolution=resolution, end_name="as_of")
+    log = read_log(as_frame(records), schema, as_tuple(static), timing)
     log.check_placeholders()
     if log.since is not None and log.end is not None and np.any(log.end < log.since):
         raise ValueError(
@@ -222,14 +204,14 @@ def last_records(X: pd.DataFrame) -> pd.DataFrame:
     >>> X["owner"] = log["owner"].reindex(last_records(X).index).to_numpy()  # doctest: +SKIP
     """
     rows = read_rows(X)
-    store, latest = rows.store, rows.latest
+    store = rows.store
+    latest = rows.latest
     known = np.flatnonzero(latest >= 0)
     frame = store.to_frame(latest[known]).set_axis(known).reindex(range(len(rows)))
     if store.schema.sequence is not None:
         frame.insert(0, store.schema.sequence, take_labels(store.ids, rows.sequence))
-    return frame.set_axis(
-        store.labels[latest] if len(known) == len(rows) else store.label_of(latest)
-    )
+    labels = store.labels[latest] if len(known) == len(rows) else store.label_of(latest)
+    return frame.set_axis(labels)
 
 
 def _make_schema(
@@ -263,7 +245,7 @@ def _make_schema(
     return Schema(time, sequence, event, names, target, terminal)
 
 
-def _read_horizons(log: Log, horizon: Any) -> Array:
+def _read_horizons(log: Log, horizon: Any) -> FloatArray:
     horizons = log.store.clock.to_waits(horizon, "horizon")
     if not len(horizons) or not np.all((horizons > 0) & np.isfinite(horizons)):
         raise ValueError(f"Got horizon={horizon!r}, but each must be positive and finite.")
@@ -272,7 +254,8 @@ def _read_horizons(log: Log, horizon: Any) -> Array:
 
 def _check_watch(log: Log, end_is_given: bool) -> None:
     """Check that the user has said how watching stopped, and that it makes sense."""
-    store, terminal = log.store, log.store.schema.terminal
+    store = log.store
+    terminal = store.schema.terminal
     if terminal is not True and terminal and not store.vocabulary.isin(terminal).any():
         raise ValueError(
             f"Got terminal={list(terminal)}, but column {store.schema.event!r} has no such type. "
@@ -296,7 +279,7 @@ def _check_watch(log: Log, end_is_given: bool) -> None:
         )
 
 
-def _make_table(log: Log, rows: Rows, horizon: Array | None) -> pd.DataFrame:
+def _make_table(log: Log, rows: Rows, horizon: FloatArray | None) -> pd.DataFrame:
     columns: dict[Hashable, Any] = {
         "history": HistoryArray(rows),
         "sequence": take_labels(log.store.ids, rows.sequence),

@@ -1,16 +1,14 @@
 """The records that all rows of a table share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self, get_origin
 
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, FloatArray, Selection, take_or
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, Selection, StampArray, take_or
 from sktpp._utils.ragged import last_where, run_offsets
 from sktpp._utils.storage import Stored
 from sktpp.history.clock import Clock
@@ -31,6 +29,22 @@ class Schema(Stored):
     target: Target
     terminal: tuple[Hashable, ...] | Literal[True]
 
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """The names of the columns that these take up."""
+        return self.time, self.sequence, self.event, *self.values
+
+
+@dataclass(frozen=True)
+class Field:
+    """Describes an array of `Store` to the code that joins, converts, regrids or hashes all."""
+
+    per: Literal["record", "sequence"]
+    empty: Any  # The array of a store without sequences.
+    blank: Any = 0  # Its entry for a made-up record, such as a grid's bin.
+    is_stamp: bool = False
+    is_input: bool = True  # Whether a network may read it, so that it tells two fits apart.
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Store(Stored):
@@ -39,7 +53,7 @@ class Store(Stored):
     Attributes
     ----------
     times : ndarray of shape (n_records,)
-        Ticks of `clock`.
+        Stamps of `clock`.
     types : ndarray of shape (n_records,)
         Positions in `vocabulary`.
     values : ndarray of shape (n_records, n_values)
@@ -55,35 +69,36 @@ class Store(Stored):
     ids : Index of shape (n_sequences,)
         The user's sequence ids.
     starts : ndarray of shape (n_sequences,)
-        Tick at which watching began, or of the first record if that is earlier.
+        Stamp at which watching began, or of the first record if that is earlier.
     ends : ndarray of shape (n_sequences,)
-        Tick at which the sequence finished, or else watching stopped.
+        Stamp at which the sequence finished, or else watching stopped.
     watch_ends : ndarray of shape (n_sequences,)
-        Tick at which watching stopped, also after a finish; ``clock.never`` if it never did.
+        Stamp at which watching stopped, also after a finish; ``clock.never`` if it never did.
     finished : ndarray of shape (n_sequences,)
         Whether the last record finished the sequence.
     vocabulary : Index
         Event types; a CategoricalIndex where the user's column is categorical.
     cutoffs : ndarray
-        Ticks at which every open sequence has a row.
+        Stamps at which every open sequence has a row.
     """
 
     schema: Schema
     clock: Clock
-    times: Array
-    types: Array
-    values: Array
-    logged: Array
-    hidden: Array
-    labels: pd.Index
-    offsets: Array
-    ids: pd.Index
-    starts: Array
-    ends: Array
-    watch_ends: Array
-    finished: Array
+    times: Annotated[StampArray, Field("record", np.zeros(0), is_stamp=True)]
+    types: Annotated[IntArray, Field("record", np.zeros(0, np.int32))]
+    values: Annotated[FloatArray, Field("record", np.zeros((0, 0)), blank=np.nan)]
+    logged: Annotated[FloatArray, Field("record", np.zeros((0, 0)), blank=np.nan, is_input=False)]
+    hidden: Annotated[BoolArray, Field("record", np.zeros(0, bool))]
+    labels: Annotated[pd.Index, Field("record", pd.RangeIndex(0), is_input=False)]
+    offsets: IntArray
+    ids: Annotated[pd.Index, Field("sequence", pd.RangeIndex(0), is_input=False)]
+    starts: Annotated[StampArray, Field("sequence", np.zeros(0), is_stamp=True)]
+    ends: Annotated[StampArray, Field("sequence", np.zeros(0), is_stamp=True, is_input=False)]
+    # `watch_ends` may hold `never`, which is no time, so it is not converted as other stamps are.
+    watch_ends: Annotated[StampArray, Field("sequence", np.zeros(0), is_input=False)]
+    finished: Annotated[BoolArray, Field("sequence", np.zeros(0, bool), is_input=False)]
     vocabulary: pd.Index
-    cutoffs: Array
+    cutoffs: StampArray
 
     @property
     def is_series(self) -> bool:
@@ -96,23 +111,28 @@ class Store(Stored):
         return not self.is_series and self.clock.step != 0
 
     @property
-    def heads(self) -> Array:
+    def heads(self) -> IntArray:
         """For each sequence, the position of its first record, or -1."""
         return np.where(np.diff(self.offsets) > 0, self.offsets[:-1], -1)
 
     @property
-    def sample_times(self) -> Array:
-        """The ticks of enough records to tell their grid from."""
+    def tails(self) -> IntArray:
+        """For each sequence, the position of its last record, or -1."""
+        return np.where(np.diff(self.offsets) > 0, self.offsets[1:] - 1, -1)
+
+    @property
+    def sample_times(self) -> StampArray:
+        """The stamps of enough records to tell their grid from."""
         return self.times[sample_positions(len(self.times))]
 
     @property
-    def first_records(self) -> Array:
+    def first_records(self) -> IntArray:
         """For each record, the position of its sequence's first."""
         return np.repeat(self.offsets[:-1], np.diff(self.offsets))
 
     @property
-    def gaps(self) -> Array:
-        """For each record, the wait since the one before in its sequence; 0 for the first."""
+    def gaps(self) -> FloatArray:
+        """For each record, the time since the one before in its sequence; 0 for the first."""
         earlier = np.maximum(np.arange(len(self.times)) - 1, self.first_records)
         return self.clock.between(self.times[earlier], self.times)
 
@@ -124,7 +144,7 @@ class Store(Stored):
         return np.where(is_missing & (earlier >= 0), np.take_along_axis(values, earlier, 0), values)
 
     @cached_property
-    def shown(self) -> Array:
+    def shown(self) -> IntArray:
         """Positions of the records that are not hidden."""
         return np.flatnonzero(~self.hidden)
 
@@ -135,38 +155,32 @@ class Store(Stored):
             results[key] = work()
         return results[key]
 
-    def on(self, clock: Clock) -> Store:
+    def on(self, clock: Clock) -> Self:
         """Return the same records on another clock that holds them."""
         if clock == self.clock:
             return self
         return self.remember(clock, lambda: self._convert(clock))
 
-    def _convert(self, clock: Clock) -> Store:
+    def _convert(self, clock: Clock) -> Self:
+        names = (*_STAMP_FIELDS, "cutoffs")
+        stamps: Any = {name: self.clock.convert(getattr(self, name), clock) for name in names}
         is_endless = self.watch_ends == self.clock.never
-        watch_ends = np.where(is_endless, self.ends, self.watch_ends)
-        return replace(
-            self,
-            clock=clock,
-            times=self.clock.convert(self.times, clock),
-            starts=self.clock.convert(self.starts, clock),
-            ends=self.clock.convert(self.ends, clock),
-            watch_ends=np.where(is_endless, clock.never, self.clock.convert(watch_ends, clock)),
-            cutoffs=self.clock.convert(self.cutoffs, clock),
-        )
+        finite = self.clock.convert(np.where(is_endless, self.ends, self.watch_ends), clock)
+        stamps["watch_ends"] = np.where(is_endless, clock.never, finite)
+        return replace(self, clock=clock, **stamps)
 
-    def on_grid(self, grid: Grid) -> Store:
+    def on_grid(self, grid: Grid) -> Self:
         """Return the records with their times rounded down to a grid."""
 
-        def round_times() -> Store:
-            is_exact = grid.holds(self.times).all()
-            times = self.times if is_exact else grid.floor(self.times)
+        def round_times() -> "Store":
+            times = self.times if grid.holds(self.times).all() else grid.floor(self.times)
             starts = grid.ceil(self.starts)
             starts = np.minimum(starts, take_or(times, self.heads, starts))
             return replace(self, times=times, starts=starts, ends=grid.floor(self.ends))
 
         return self.remember(grid, round_times)
 
-    def with_values(self, names: tuple[Hashable, ...]) -> Store:
+    def with_values(self, names: tuple[Hashable, ...]) -> Self:
         """Return the same records with their values in the order that a fitted model knows."""
         ours = self.schema.values
         if ours == names:
@@ -176,20 +190,21 @@ class Store(Stored):
                 f"The table has values={list(ours)}, but the estimator was fitted with "
                 f"values={list(names)}. Build both tables with the same values."
             )
-        order, schema = [ours.index(name) for name in names], replace(self.schema, values=names)
+        order = [ours.index(name) for name in names]
+        schema = replace(self.schema, values=names)
         return replace(
             self, schema=schema, values=self.values[:, order], logged=self.logged[:, order]
         )
 
-    def sequence_of(self, records: Array) -> Array:
+    def sequence_of(self, records: IntArray) -> IntArray:
         """Return the position of each of these records' sequence."""
         return np.searchsorted(self.offsets, records, side="right") - 1
 
-    def label_of(self, records: Array) -> Any:
+    def label_of(self, records: IntArray) -> Any:
         """Return these records' labels in the log; missing for a negative position."""
         return take_labels(self.labels.to_flat_index(), np.maximum(records, -1))
 
-    def to_frame(self, records: Array) -> pd.DataFrame:
+    def to_frame(self, records: IntArray) -> pd.DataFrame:
         """Return these records under the user's column names and labels."""
         columns = {self.schema.time: self.clock.to_times(self.times[records])}
         if self.schema.event is not None:
@@ -198,8 +213,48 @@ class Store(Stored):
         return pd.DataFrame(columns, index=self.labels[records])
 
 
+STORE_FIELDS: dict[str, Field] = {
+    name: hint.__metadata__[0]
+    for name, hint in Store.__annotations__.items()
+    if get_origin(hint) is Annotated
+}
+_STAMP_FIELDS = [name for name, field in STORE_FIELDS.items() if field.is_stamp]
+
+
+def empty_store() -> Store:
+    """Return a store without sequences, on a numeric clock."""
+    fields: Any = {name: field.empty for name, field in STORE_FIELDS.items()}
+    fields.update(offsets=np.zeros(1, np.int64), vocabulary=pd.RangeIndex(0), cutoffs=np.zeros(0))
+    schema = Schema("time", None, None, (), "event", ())
+    return Store(schema, Clock(np.dtype(np.float64), None), **fields)
+
+
 def concat_stores(stores: Sequence[Store]) -> Store:
     """Put the sequences of several stores, in order, into one."""
+    if len(stores) == 1:
+        return stores[0]
+    clock = _common_clock(stores)
+    stores = [store.on(clock) for store in stores]
+    parts = {name: [getattr(store, name) for store in stores] for name in STORE_FIELDS}
+    vocabulary = _join([store.vocabulary for store in stores]).unique()
+    parts["types"] = [
+        vocabulary.get_indexer(store.vocabulary).astype(np.int32)[store.types] for store in stores
+    ]
+    return replace(
+        stores[0],
+        offsets=run_offsets(_join([np.diff(store.offsets) for store in stores])),
+        vocabulary=vocabulary,
+        cutoffs=reduce(np.intersect1d, (store.cutoffs for store in stores)),
+        **{name: _join(arrays) for name, arrays in parts.items()},
+    )
+
+
+def _join(parts: list[Any]) -> Any:
+    return parts[0].append(parts[1:]) if isinstance(parts[0], pd.Index) else np.concatenate(parts)
+
+
+def _common_clock(stores: Sequence[Store]) -> Clock:
+    """Return a clock that holds the times of all the stores, which must have been built alike."""
     head, *others = stores
     clock = head.clock
     for other in others:
@@ -215,42 +270,9 @@ def concat_stores(stores: Sequence[Store]) -> Store:
                     f"Tables with {what}={ours!r} and {what}={theirs!r} cannot be joined. "
                     f"Build both with the same {what}."
                 )
-        for ticks in (other.times, other.starts, other.ends, other.cutoffs):
-            clock = clock.holding(other.clock.to_times(ticks), "A joined table's time")
-    if not others:
-        return head
+        for name in (*_STAMP_FIELDS, "cutoffs"):
+            times = other.clock.to_times(getattr(other, name))
+            clock = clock.holding(times, "A joined table's time")
     clock = replace(clock, follows_wall=all(store.clock.follows_wall for store in stores))
-    clock = clock.spanning(
-        *(
-            store.clock.to_times(ticks)
-            for store in stores
-            for ticks in (store.starts, store.times, store.ends)
-        )
-    )
-    stores = [store.on(clock) for store in stores]
-    vocabulary = head.vocabulary.append([other.vocabulary for other in others]).unique()
-
-    def joined(field: str) -> Array:
-        return np.concatenate([getattr(store, field) for store in stores])
-
-    return Store(
-        schema=head.schema,
-        clock=clock,
-        times=joined("times"),
-        types=np.concatenate(
-            [vocabulary.get_indexer(store.vocabulary)[store.types] for store in stores],
-            dtype=np.int32,
-        ),
-        values=joined("values"),
-        logged=joined("logged"),
-        hidden=joined("hidden"),
-        labels=head.labels.append([other.labels for other in others]),
-        offsets=run_offsets(np.concatenate([np.diff(store.offsets) for store in stores])),
-        ids=head.ids.append([other.ids for other in others]),
-        starts=joined("starts"),
-        ends=joined("ends"),
-        watch_ends=joined("watch_ends"),
-        finished=joined("finished"),
-        vocabulary=vocabulary,
-        cutoffs=reduce(np.intersect1d, (store.cutoffs for store in stores)),
-    )
+    parts = [each.clock.to_times(getattr(each, name)) for each in stores for name in _STAMP_FIELDS]
+    return clock.spanning(*parts)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, FloatArray, take_or
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.limits import check_size, check_types
 from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp.history.censored import explain_censoring
@@ -16,7 +16,8 @@ from sktpp.history.store import Target
 
 def make_target(rows: Rows, target: Target | None = None) -> pd.Series | pd.DataFrame:
     """Return the rows' `y`, for their table's own target unless another is named."""
-    store, target = rows.store, target or rows.store.schema.target
+    store = rows.store
+    target = target or store.schema.target
     if target == "values":
         return pd.DataFrame(store.logged[rows.outcome], columns=list(store.schema.values))
     if target == "count":
@@ -29,7 +30,7 @@ def make_target(rows: Rows, target: Target | None = None) -> pd.Series | pd.Data
     return pd.Series(lengths, name=target, copy=False)
 
 
-def durations(rows: Rows) -> tuple[Array, Array]:
+def durations(rows: Rows) -> tuple[FloatArray, BoolArray]:
     """Return how long each row was watched, and whether its outcome came then.
 
     The outcome is the finish on a table of remaining times, and otherwise the next event.
@@ -41,7 +42,7 @@ def durations(rows: Rows) -> tuple[Array, Array]:
     return rows.waits, rows.outcome >= 0
 
 
-def scored_durations(rows: Rows) -> tuple[Array, Array, Array]:
+def scored_durations(rows: Rows) -> tuple[IntArray, FloatArray, BoolArray]:
     """Return the positions of the rows whose times count in a score, and their `durations`."""
     target = rows.store.schema.target
     if target in ("count", "values"):
@@ -58,78 +59,77 @@ def scored_durations(rows: Rows) -> tuple[Array, Array, Array]:
 
 def _counts(rows: Rows) -> pd.DataFrame:
     store = rows.store
-    kinds = np.arange(len(store.vocabulary))
+    types = np.arange(len(store.vocabulary))
     if store.schema.event is not None and not isinstance(store.vocabulary, pd.CategoricalIndex):
-        kinds = np.unique(store.types)
-    check_types(store.schema.event, len(kinds))
-    check_size("The counts", (len(rows), len(kinds)), "Pass fewer cutoffs, or merge rare types.")
-    counts = np.empty((len(rows), len(kinds)), order="F")
-    for column, kind in enumerate(kinds):
-        before = np.flatnonzero(store.types == kind).searchsorted
-        counts[:, column] = before(rows.outcome) - before(rows.stop)
+        types = np.unique(store.types)
+    check_types(store.schema.event, len(types))
+    check_size("The counts", (len(rows), len(types)), "Pass fewer cutoffs, or merge rare types.")
+    counts = np.empty((len(rows), len(types)), order="F")
+    for column, code in enumerate(types):
+        records = np.flatnonzero(store.types == code)
+        counts[:, column] = records.searchsorted(rows.outcome) - records.searchsorted(rows.stop)
     # A sequence that finished early has a known count, but only quick ones do, so it is left out.
     is_cut_short = rows.until > store.watch_ends[rows.sequence]
     counts[is_cut_short] = np.nan
-    frame = pd.DataFrame(counts, columns=store.vocabulary[kinds].tolist())
+    frame = pd.DataFrame(counts, columns=store.vocabulary[types].tolist())
     return frame if is_cut_short.any() else frame.astype(np.int64)
 
 
-def as_waits(rows: Rows) -> tuple[Rows, Array | slice]:
+def as_waits(rows: Rows) -> tuple[Rows, IntArray | slice]:
     """Return rows that each hold one wait, and the position of the row that each came from.
 
-    The window of a count table's row becomes the waits within it. Other rows stay as they are.
+    The period of a count table's row becomes the waits within it. Other rows stay as they are.
     """
     store = rows.store
     if store.schema.target != "count":
         return rows, slice(None)
     sizes = rows.outcome - rows.stop + 1
-    owners, offsets = np.repeat(np.arange(len(rows)), sizes), run_offsets(sizes)
-    stop = run_ranges(rows.stop, sizes, np.int32)
-    cutoff, until = take_or(store.times, stop - 1, 0), store.times.take(stop, mode="clip")
-    outcome, last = stop.copy(), offsets[1:] - 1
-    knows_tick = np.zeros(len(stop), bool)
-    cutoff[offsets[:-1]], knows_tick[offsets[:-1]] = rows.cutoff, True
-    outcome[last], until[last] = CENSORED, np.minimum(rows.until, store.ends[rows.sequence])
-    sequence, ignored = rows.sequence[owners], rows.ignored[owners]
-    waits = Rows(store, sequence, stop, cutoff, outcome, until, knows_tick, ignored)
-    is_open = (stop < store.offsets[sequence + 1]) | ~store.finished[sequence]
+    owners = np.repeat(np.arange(len(rows)), sizes)
+    sequence = rows.sequence[owners]
+    waits = Rows.between_records(store, sequence, run_ranges(rows.stop, sizes, np.int32))
+    offsets = run_offsets(sizes)
+    first, last = offsets[:-1], offsets[1:] - 1
+    waits.cutoff[first] = rows.cutoff
+    waits.knows_tick[first] = True
+    waits.outcome[last] = CENSORED
+    waits.until[last] = np.minimum(rows.until, store.ends[rows.sequence])
+    waits.ignored[:] = rows.ignored[owners]
+    is_open = (waits.stop < store.offsets[sequence + 1]) | ~store.finished[sequence]
     return waits[is_open], owners[is_open]
 
 
-def distinct_waits(rows: Rows) -> tuple[Rows, Array | slice]:
-    """Return `as_waits`, with each moment that several windows cover left to the first of them."""
+def distinct_waits(rows: Rows) -> tuple[Rows, IntArray | slice]:
+    """Return `as_waits`, with each moment that several periods cover left to the first of them."""
     if rows.store.schema.target != "count":
         return rows, slice(None)
     rows = replace(rows, until=np.minimum(rows.until, rows.store.ends[rows.sequence]))
     order = np.lexsort((rows.until, rows.cutoff, rows.sequence))
     rows = rows[order]
     reached = pd.DataFrame({"until": rows.until, "stop": rows.outcome}).groupby(rows.sequence)
+    # How far the periods before each row have reached.
     until, stop = (np.roll(column.to_numpy(), 1) for _, column in reached.cummax().items())
     overlaps = (np.diff(rows.sequence, prepend=-1) == 0) & (until > rows.cutoff)
-    rest = replace(
-        rows,
-        cutoff=np.where(overlaps, until, rows.cutoff),
-        stop=np.where(overlaps, stop, rows.stop),
-    )
+    cutoff = np.where(overlaps, until, rows.cutoff)
+    rest = replace(rows, cutoff=cutoff, stop=np.where(overlaps, stop, rows.stop))
     is_left = ~overlaps | (until < rows.until)
     waits, owners = as_waits(rest[is_left])
     return waits, order[is_left][owners]
 
 
-def whole_waits(rows: Rows) -> tuple[Rows, Array]:
+def whole_waits(rows: Rows) -> tuple[Rows, IntArray]:
     """Undo the cutting of waits at `cutoffs`. Return the rows, and the position that each had.
 
     A row that was censored at a cutoff is followed to its event, or to the end of watching. A row
     that resumes a wait whose earlier part is among the rows is left out.
     """
-    store, is_censored = rows.store, rows.outcome == CENSORED
+    store = rows.store
+    is_censored = rows.outcome == CENSORED
     kept = np.arange(len(rows))
     if rows.knows_tick.any():
-        # Sequences own disjoint records, so this sum names one wait of one sequence.
-        waits = rows.stop + rows.sequence
+        histories = rows.history_codes()
         is_cut = is_censored & ~(rows.knows_tick & (rows.until == rows.cutoff))
-        cuts = pd.MultiIndex.from_arrays([waits[is_cut], rows.until[is_cut]])
-        resumes = pd.MultiIndex.from_arrays([waits, rows.cutoff]).isin(cuts)
+        cuts = pd.MultiIndex.from_arrays([histories[is_cut], rows.until[is_cut]])
+        resumes = pd.MultiIndex.from_arrays([histories, rows.cutoff]).isin(cuts)
         kept = np.flatnonzero(~(resumes & rows.knows_tick))
     rows, is_censored = rows[kept], is_censored[kept]
     has_next = is_censored & (rows.stop < store.offsets[rows.sequence + 1])
@@ -142,5 +142,4 @@ def event_gaps(rows: Rows) -> FloatArray:
     """Return the gaps between records that rows end in; from the start if there is no other."""
     events = rows[rows.outcome >= 0]
     follows = events.latest >= 0
-    events = events[follows] if follows.any() else events
-    return events.gaps
+    return events[follows].gaps if follows.any() else events.gaps

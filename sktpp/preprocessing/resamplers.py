@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import Array, FloatArray, IntArray, StampArray, take_or
 from sktpp._utils.limits import check_size
 from sktpp._utils.parameters import SEED, Seed, make_rng, number, one_of
 from sktpp._utils.ragged import last_where, run_offsets, run_ranges
@@ -15,7 +15,7 @@ from sktpp.base import Rows
 from sktpp.history.clock import Clock
 from sktpp.history.grid import whole_steps
 from sktpp.history.reading.times import read_times
-from sktpp.history.store import Store
+from sktpp.history.store import STORE_FIELDS, Store
 from sktpp.preprocessing.transformer import HistoryTransformer
 
 
@@ -57,13 +57,14 @@ class IrregularResampler(HistoryTransformer):
     def _transform(self, rows: Rows) -> Rows:
         store = rows.store
         _require_series(store, "IrregularResampler")
-        # A hash of each record's place and of its sequence's first values depends neither on the
+        # A hash of each record's position and of its sequence's first values depends neither on the
         # clock nor on which other records and sequences the table holds.
         first = store.first_records
         opening = np.nan_to_num(store.logged[first]).max(axis=1).view(np.uint64)
         keys = pd.util.hash_array(opening ^ np.uint64(self.seed_))
         keys = pd.util.hash_array(keys + (np.arange(len(first)) - first).astype(np.uint64))
-        hidden = store.hidden | ((keys >> np.uint64(11)) >= self.keep * 2.0**53)
+        draws = keys >> np.uint64(11)  # The top 53 bits, which a float holds exactly.
+        hidden = store.hidden | (draws >= self.keep * 2.0**53)
         return replace(rows, store=replace(store, hidden=hidden))
 
 
@@ -105,7 +106,8 @@ class GridResampler(HistoryTransformer):
     def _fit(self, rows: Rows) -> None:
         store = rows.store
         _require_series(store, "GridResampler")
-        self.unit_, self._zone_ = store.clock.unit, store.clock.zone
+        self.unit_ = store.clock.unit
+        self._zone_ = store.clock.zone
         if self.origin is not None:
             store.clock.holding(read_times(self.origin, "origin"), "origin")
         if self.step is None:
@@ -120,16 +122,16 @@ class GridResampler(HistoryTransformer):
         _require_series(rows.store, "GridResampler")
         rows, clock, step, origins = self._lay_grid(rows)
         store = rows.store
-        lengths, first = np.diff(store.offsets), store.first_records
-        owners = np.repeat(np.arange(len(lengths)), lengths)
+        owners = np.repeat(np.arange(len(store.ids)), np.diff(store.offsets))
         since = store.clock.convert(store.times, clock) - origins[owners]
-        bins = whole_steps(since, step, 1e-9)
+        bins = whole_steps(since, step, 1e-9)  # A time that rounding left just short opens its bin.
         if clock.follows_wall:  # An hour that comes twice must not lead back into the last bin.
             bins = pd.Series(bins).groupby(owners).cummax().to_numpy()
         lowest = take_or(bins, store.heads, 0)
-        n_bins = take_or(bins, np.where(lengths > 0, store.offsets[1:] - 1, -1), -1) - lowest + 1
-        size = int(n_bins.sum()) + len(first)
-        check_size("The grid", (size, 6 + 2 * store.values.shape[1]), "Use a longer step.")
+        n_bins = take_or(bins, store.tails, -1) - lowest + 1
+        size = int(n_bins.sum()) + len(owners)
+        width = 6 + 2 * store.values.shape[1]  # Values twice, and about 6 other numbers a record.
+        check_size("The grid", (size, width), "Use a longer step.")
         bin_offsets = run_offsets(n_bins.astype(np.int64))
         cells = bin_offsets[owners] + (bins - lowest[owners]).astype(np.int64)
 
@@ -143,48 +145,47 @@ class GridResampler(HistoryTransformer):
 
         def merged(of_records: Array, of_bins: Any) -> Array:
             result = np.empty((size, *of_records.shape[1:]), of_records.dtype)
-            result[partial], result[whole] = of_records, of_bins
+            result[partial] = of_records
+            result[whole] = of_bins
             return result
 
         counts = np.diff(bin_offsets)
         starts = np.repeat(origins + lowest * step, counts) + run_ranges(0, counts) * step
         starts = clock.convert(starts, store.clock)
-        grid = replace(
-            store,
-            times=merged(starts[cells], starts),
-            types=merged(store.types, 0),
-            values=merged(with_own, take_or(shown, closing, np.nan)),
-            logged=merged(store.logged, np.nan),
-            hidden=merged(np.ones(len(cells), bool), False),
-            labels=pd.Index(store.label_of(merged(np.arange(len(cells)), closing))),
-            offsets=store.offsets + bin_offsets,
-        )
-        stop = take_or(partial + 1, rows.latest, grid.offsets[rows.sequence])
-        outcome = take_or(partial, rows.outcome, rows.outcome)
-        return replace(
-            rows, store=grid, stop=stop.astype(np.int32), outcome=outcome.astype(np.int32)
-        )
+        fields: dict[str, Any] = {
+            "times": merged(starts[cells], starts),
+            "values": merged(with_own, take_or(shown, closing, np.nan)),
+            "hidden": merged(np.ones(len(cells), bool), False),
+            "labels": pd.Index(store.label_of(merged(np.arange(len(cells)), closing))),
+        }
+        for name, field in STORE_FIELDS.items():
+            if field.per == "record" and name not in fields:
+                fields[name] = merged(getattr(store, name), field.blank)
+        grid = replace(store, offsets=store.offsets + bin_offsets, **fields)
+        stop = take_or(partial + 1, rows.latest, grid.offsets[rows.sequence]).astype(np.int32)
+        outcome = take_or(partial, rows.outcome, rows.outcome).astype(np.int32)
+        return replace(rows, store=grid, stop=stop, outcome=outcome)
 
-    def _lay_grid(self, rows: Rows) -> tuple[Rows, Clock, Any, Array]:
+    def _lay_grid(self, rows: Rows) -> tuple[Rows, Clock, Any, StampArray]:
         """Return the rows on a clock that holds the grid, and its own clock, step and origins."""
-        clock, step = rows.store.clock, self.step_
-        step *= clock.factor_from(self.unit_)
+        clock = rows.store.clock
+        step = self.step_ * clock.factor_from(self.unit_)
         origin = None if self.origin is None else read_times(self.origin, "origin")
         clock = clock if origin is None else clock.holding(origin, "origin")
         clock = clock.holding(clock.after(np.zeros(1, rows.cutoff.dtype), np.array([step])), "step")
         rows = rows.on(clock)
         if clock.zone is not None:
             clock = clock.in_zone(self._zone_ or clock.zone, False).on_wall_for(step)
-        store, ticks = rows.store, step * clock.stamps_per_unit
-        origins = store.clock.convert(take_or(store.times, store.heads, 0), clock)
-        origins[:] = origins if origin is None else clock.to_stamps(origin)
-        ticks = ticks if store.times.dtype.kind == "f" else max(round(ticks), 1)
-        return rows, clock, ticks, origins
+        origins = rows.store.clock.convert(take_or(rows.store.times, rows.store.heads, 0), clock)
+        if origin is not None:
+            origins[:] = clock.to_stamps(origin)
+        return rows, clock, clock.grid(step).step or 1, origins
 
-    def _aggregate(self, store: Store, cells: Array) -> tuple[Array, Array]:
+    def _aggregate(self, store: Store, cells: IntArray) -> tuple[FloatArray, FloatArray]:
         """Sum up each record's bin so far: with that record, and of shown records only."""
         known = ~np.isnan(store.values)
-        shown, own = known & ~store.hidden[:, None], known & store.hidden[:, None]
+        shown = known & ~store.hidden[:, None]
+        own = known & store.hidden[:, None]
         if self.aggregate == "last":
             latest = last_where(shown, np.searchsorted(cells, cells))
             last = np.where(latest < 0, np.nan, np.take_along_axis(store.values, latest, axis=0))
@@ -192,7 +193,7 @@ class GridResampler(HistoryTransformer):
         parts = pd.DataFrame(np.hstack([np.where(shown, store.values, 0), shown]))
         sums, counts = np.hsplit(parts.groupby(cells, sort=False).cumsum().to_numpy(), 2)
 
-        def finish(sums: Array, counts: Array) -> Array:
+        def finish(sums: FloatArray, counts: FloatArray) -> FloatArray:
             divisors = counts if self.aggregate == "mean" else 1
             return np.divide(sums, divisors, out=np.full(sums.shape, np.nan), where=counts > 0)
 

@@ -10,7 +10,8 @@ from sktpp._utils.arrays import Array
 from sktpp._utils.parameters import make_rng
 from sktpp._utils.storage import FORMAT
 from sktpp.base import Table
-from sktpp.history.rows import FIELDS
+from sktpp.history.rows import ROW_FIELDS
+from sktpp.history.store import STORE_FIELDS
 from sktpp.training.fingerprint import fingerprint
 from sktpp.training.processes import ProcessGroup
 from sktpp.training.user_callbacks import is_stock, without_name
@@ -35,14 +36,11 @@ def name_fit(model: Any, table: Table, wanted: tuple[Array, ...], processes: Pro
 
 
 def _hash_data(table: Table, wanted: tuple[Array, ...]) -> bytes:
-    rows = table.rows
-    store = rows.store
+    store = table.rows.store
+    arrays = [getattr(table.rows, name) for name in ROW_FIELDS]
+    arrays += [getattr(store, name) for name, field in STORE_FIELDS.items() if field.is_input]
     digest = hashlib.sha256(repr((store.clock, list(store.vocabulary))).encode())
-    for array in (
-        *(getattr(rows, field) for field in FIELDS),
-        *(store.times, store.types, store.values, store.hidden, store.offsets, store.starts),
-        *(table.covariates, *wanted),
-    ):
+    for array in (*arrays, store.offsets, table.covariates, *wanted):
         digest.update(np.ascontiguousarray(array).ravel().data)
     return digest.digest()
 

@@ -1,5 +1,6 @@
 """When watching began and stopped: one time for all sequences, or a column with one each."""
 
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable, is_list_like
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import IntArray, StampArray
 from sktpp._utils.messages import preview
 from sktpp.history.clock import Clock
 from sktpp.history.reading.columns import get_column
@@ -15,7 +16,36 @@ from sktpp.history.reading.times import read_times
 from sktpp.history.store import Schema
 
 
-def names_column(
+@dataclass(frozen=True)
+class Timing:
+    """The arguments about time, as the user passed them. Errors call `end` by `end_name`."""
+
+    start: Any
+    since: Any
+    end: Any
+    cutoffs: Any = None
+    unit: Any = None
+    resolution: Any = None
+    end_name: str = "end"
+
+    def read_bounds(
+        self, records: pd.DataFrame, schema: Schema, clock: Clock, codes: IntArray, ids: pd.Index
+    ) -> dict[str, pd.Index]:
+        """Read the start, since and end that were given, by the names of their arguments."""
+        bounds = {}
+        for name, value in ("start", self.start), ("since", self.since), (self.end_name, self.end):
+            if value is None:
+                continue
+            if _names_column(records, value, name, schema, clock):
+                bounds[name] = _read_column(records, value, name, codes, ids)
+            else:
+                bounds[name] = read_times(value, name)
+                if bounds[name].hasnans:
+                    raise ValueError(f"Got {name}={value!r}. Pass a time or a column's name.")
+        return bounds
+
+
+def _names_column(
     records: pd.DataFrame, value: Any, name: str, schema: Schema, clock: Clock
 ) -> bool:
     """Return whether the argument `name` is a column's name rather than a time."""
@@ -25,8 +55,7 @@ def names_column(
         return True
     if is_list_like(value):
         raise TypeError(f"Got a {type(value).__name__} as {name}. Pass a time or a column's name.")
-    used = (schema.time, schema.sequence, schema.event, *schema.values)
-    if not isinstance(value, Integral) or value not in records.columns or value in used:
+    if not isinstance(value, Integral) or value not in records.columns or value in schema.columns:
         return False
     if clock.unit is None:
         raise ValueError(
@@ -36,16 +65,8 @@ def names_column(
     return True
 
 
-def read_moment(value: Any, name: str) -> pd.Index:
-    """Read the one time that all sequences share."""
-    bound = read_times(value, name)
-    if bound.hasnans:
-        raise ValueError(f"Got {name}={value!r}. Pass a time or a column's name.")
-    return bound
-
-
-def read_bound_column(
-    records: pd.DataFrame, value: Any, name: str, codes: Array, ids: pd.Index
+def _read_column(
+    records: pd.DataFrame, value: Any, name: str, codes: IntArray, ids: pd.Index
 ) -> pd.Index:
     """Read a column as one time per sequence."""
     column = read_times(get_column(records, value, name), f"Column {value!r}")
@@ -61,10 +82,10 @@ def read_bound_column(
     return column[example]
 
 
-def bound_stamps(bound: pd.Index, clock: Clock, n_sequences: int) -> Array:
-    """Return one tick per sequence; a missing bound is as late as can be."""
+def bound_stamps(bound: pd.Index, clock: Clock, n_sequences: int) -> StampArray:
+    """Return one stamp per sequence; a missing bound is as late as can be."""
     if len(bound) == 1 and not bound.hasnans:
         return np.repeat(clock.to_stamps(bound), n_sequences)
-    ticks = np.full(n_sequences, clock.never)
-    ticks[bound.notna()] = clock.to_stamps(bound.dropna())
-    return ticks
+    stamps = np.full(n_sequences, clock.never)
+    stamps[bound.notna()] = clock.to_stamps(bound.dropna())
+    return stamps

@@ -4,21 +4,19 @@ from collections.abc import Hashable
 
 import pandas as pd
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import IntArray
 from sktpp._utils.messages import preview
-from sktpp.history.store import Schema
+from sktpp.history.labels import free_name
 
 CONTINUATION = "continuation"
 """The column in which `sample` numbers its paths."""
 
 
 def check_continuations(
-    records: pd.DataFrame, schema: Schema, static: tuple[Hashable, ...], codes: Array, ids: pd.Index
+    records: pd.DataFrame, taken: tuple[Hashable, ...], codes: IntArray, ids: pd.Index
 ) -> None:
-    """Refuse to read several paths as one sequence."""
-    name, used = CONTINUATION, (schema.time, schema.event, *schema.values, *static)
-    while name in used or name == schema.sequence:  # `sample` gives way to the user's names.
-        name += "_"
+    """Refuse to read several paths as one sequence. `taken` names the columns that are in use."""
+    name = free_name(CONTINUATION, taken)  # As `sample` chooses it.
     if name not in records.columns or records[name].dtype.kind not in "iuf":
         return
     pairs = pd.DataFrame({"code": codes, "path": records[name].array}).dropna().drop_duplicates()

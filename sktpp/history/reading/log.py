@@ -2,12 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, take_or
+from sktpp._utils.arrays import BoolArray, IntArray, StampArray, take_or
 from sktpp._utils.limits import MAX_RECORDS
 from sktpp._utils.messages import preview
 from sktpp._utils.ragged import last_where
@@ -15,13 +15,13 @@ from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import is_missing, spelling
 from sktpp.history.reading.arrivals import check_existence
-from sktpp.history.reading.bounds import bound_stamps, names_column, read_bound_column, read_moment
+from sktpp.history.reading.bounds import Timing, bound_stamps
 from sktpp.history.reading.codes import read_ids, read_types
 from sktpp.history.reading.columns import get_column, read_time_column, read_values
 from sktpp.history.reading.continuations import check_continuations
 from sktpp.history.reading.times import read_times
 from sktpp.history.rows import Rows
-from sktpp.history.store import Schema, Store
+from sktpp.history.store import Schema, Store, empty_store
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,18 @@ class Log:
     static : dict of Series
         The static columns, in the store's order.
     start, end : ndarray of shape (n_sequences,), or None
-        Ticks between which each sequence was watched.
+        Stamps between which each sequence was watched.
     since : ndarray of shape (n_sequences,), or None
-        Tick from which rows are wanted.
+        Stamp from which rows are wanted.
     placeholders : Index or None
         Labels of the records without a time, which stand for empty sequences.
     """
 
     store: Store
     static: dict[Hashable, pd.Series]
-    start: Array | None
-    end: Array | None
-    since: Array | None
+    start: StampArray | None
+    end: StampArray | None
+    since: StampArray | None
     placeholders: pd.Index | None
 
     def check_placeholders(self) -> None:
@@ -56,115 +56,75 @@ class Log:
         """Return each static column as last known to these rows."""
         if not self.static:
             return {}
-        known, latest, first = {}, rows.latest, self.store.first_records
+        known = {}
+        latest = rows.latest
+        first = self.store.first_records
         for name, column in self.static.items():
-            filled = last_where(~is_missing(column), first)
+            filled = take_or(last_where(~is_missing(column), first), latest, -1)
             array = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-            known[name] = pd.api.extensions.take(
-                array, take_or(filled, latest, -1), allow_fill=True
-            )
+            known[name] = pd.api.extensions.take(array, filled, allow_fill=True)
         return known
 
 
+@dataclass(frozen=True)
+class _Records:
+    """Some of the frame's records: their positions in it, their sequences' codes and stamps."""
+
+    positions: IntArray | slice  # A slice while all are kept in order, which saves copies.
+    codes: IntArray
+    stamps: StampArray
+
+    def __getitem__(self, chosen: IntArray) -> Self:
+        positions = chosen if isinstance(self.positions, slice) else self.positions[chosen]
+        return type(self)(positions, self.codes[chosen], self.stamps[chosen])
+
+    def sorted(self) -> Self:
+        """Return the records by sequence, then time. Equal times keep their order."""
+        continues = (self.codes[1:] == self.codes[:-1]) & (self.stamps[1:] >= self.stamps[:-1])
+        if np.all(continues | (self.codes[1:] > self.codes[:-1])):
+            return self
+        by_time = np.argsort(self.stamps, kind="stable")
+        # The position in the low bits makes the keys distinct, so the fast unstable sort serves.
+        keys = self.codes[by_time].astype(np.int64) << 32
+        keys |= np.arange(len(keys))
+        keys.sort()
+        keys &= 2**32 - 1
+        return self[by_time[keys]]
+
+
 def read_log(
-    records: pd.DataFrame,
-    schema: Schema,
-    *,
-    static: tuple[Hashable, ...],
-    start: Any,
-    since: Any,
-    end: Any,
-    end_name: str,
-    cutoffs: Any,
-    unit: Any,
-    resolution: Any,
+    frame: pd.DataFrame, schema: Schema, static: tuple[Hashable, ...], timing: Timing
 ) -> Log:
-    """Check and sort the records, leaving out those after `end`, which errors call `end_name`."""
-    records, times = _read_frame(records, schema)
-    timeless = times.isna() if times.hasnans else None
-    if schema.sequence is None:
-        codes, ids = np.zeros(len(records), np.int32), pd.RangeIndex(1)
-    else:
-        codes, ids = read_ids(get_column(records, schema.sequence, "sequence"))
-    check_continuations(records, schema, static, codes, ids)
-
-    clock = Clock.of(times, unit)
-    bounds = {
-        name: read_bound_column(records, value, name, codes, ids)
-        if names_column(records, value, name, schema, clock)
-        else read_moment(value, name)
-        for name, value in (("start", start), ("since", since), (end_name, end))
-        if value is not None
-    }
-    grid = None if cutoffs is None else read_times(cutoffs, "cutoffs")
-    if grid is not None and grid.hasnans:
-        raise ValueError("cutoffs holds a missing time. Leave it out.")
-    for name, bound in (*bounds.items(), ("cutoffs", grid)):
-        clock = clock if bound is None else clock.holding(bound, name)
-    clock = clock.with_resolution(resolution)
-    clock = clock.spanning(times, *bounds.values(), *([] if grid is None else [grid]))
-
-    order: Array | slice = slice(None)
-    placeholders = None
-    if timeless is not None:
-        _check_timeless(records, schema, timeless, codes)
-        placeholders, order = records.index[timeless], np.flatnonzero(~timeless)
-        times, codes = times[order], codes[order]
+    """Check and sort the records, leaving out those after the end."""
+    frame, times = _read_frame(frame, schema)
+    codes, ids = _read_sequences(frame, schema)
+    check_continuations(frame, (*schema.columns, *static), codes, ids)
+    clock = Clock.of(times, timing.unit)
+    bounds = timing.read_bounds(frame, schema, clock, codes, ids)
+    clock, cutoffs = _refine_clock(clock, times, bounds, timing)
+    timed, placeholders = _find_placeholders(frame, schema, times, codes)
+    times = times[timed]
     clock = clock.on_wall_if_coarse(times)
-    limits = {name: bound_stamps(bound, clock, len(ids)) for name, bound in bounds.items()}
-    ticks, limits, order, codes = _round_to_resolution(clock, times, limits, order, codes)
-    first, last = limits.get("start"), limits.get(end_name)
-    goes_on = np.zeros(len(ids), bool)
-    if last is not None and len(ticks) and ticks.max() > last.min():
-        goes_on[codes[ticks > last[codes]]] = True
-        seen = np.flatnonzero(ticks <= last[codes])
-        if first is not None and len(bounds["start"]) == 1 and placeholders is None:
-            future = ids[np.bincount(codes[seen], minlength=len(ids)) == 0]
-            if len(future):
-                waits, types = (
-                    clock.between(first[codes], ticks),
-                    _read_events(records, schema, order)[0],
-                )
-                check_existence(codes, waits, types, future, start, end_name)
-        order, codes, ticks = _pick(seen, order, codes, ticks)
-    if not _is_sorted(codes, ticks):
-        order, codes, ticks = _pick(_sort(codes, ticks), order, codes, ticks)
 
-    offsets = np.searchsorted(codes, np.arange(len(ids) + 1, dtype=np.int32))
-    heads = np.where(np.diff(offsets) > 0, offsets[:-1], -1)
-    starts = take_or(ticks, heads, 0 if first is None else first)
-    types, vocabulary = _read_events(records, schema, order)
-    values = read_values(records, schema.values)[order]
-    store = Store(
-        schema=schema,
-        clock=clock,
-        times=ticks.copy() if isinstance(order, slice) else ticks,
-        types=types,
-        values=values,
-        logged=values,
-        hidden=np.zeros(len(ticks), bool),
-        labels=records.index[order],
-        offsets=offsets,
-        ids=ids,
-        starts=starts if first is None else np.minimum(starts, first),
-        ends=take_or(ticks, np.where(heads < 0, -1, offsets[1:] - 1), starts),
-        watch_ends=starts,
-        finished=(heads >= 0) & ~goes_on,
-        vocabulary=vocabulary,
-        cutoffs=ticks[:0].copy() if grid is None else np.unique(clock.to_stamps(grid)),
-    )
-    finished = store.finished if schema.terminal is True else _find_finished(store, schema.terminal)
-    ends = store.ends if last is None else np.where(finished, store.ends, last)
-    watch_ends = _find_watch_ends(ends, finished, last, clock.never)
-    store = replace(store, ends=ends, watch_ends=watch_ends, finished=finished)
-    for name, bound in bounds.items():
-        if bound.hasnans and (unset := bound.isna() & (~finished | (name != end_name))).any():
-            raise ValueError(
-                f"{name} is missing for sequences {preview(ids[unset])}. Fill it in: "
-                "only a finished sequence can do without its end."
-            )
-    columns = {name: get_column(records, name, "static").iloc[order] for name in static}
-    return Log(store, columns, first, last, limits.get("since"), placeholders)
+    limits = {name: bound_stamps(bound, clock, len(ids)) for name, bound in bounds.items()}
+    records = _Records(timed, codes[timed], clock.to_stamps(times))
+    records, limits = _round_to_resolution(records, limits, clock)
+    start, end = limits.get("start"), limits.get(timing.end_name)
+    seen, goes_on = _cut_at(end, records, len(ids))
+    if goes_on.any() and start is not None and len(bounds["start"]) == 1 and placeholders is None:
+        future = ids[np.bincount(seen.codes, minlength=len(ids)) == 0]
+        if len(future):
+            types, _ = _read_events(frame, schema, records.positions)
+            waits = clock.between(start[records.codes], records.stamps)
+            check_existence(records.codes, waits, types, future, timing)
+
+    records = seen.sorted()
+    del codes, seen  # Or the unsorted arrays would add to the peak of memory.
+    store = _with_watch(_make_store(frame, schema, clock, records, ids), start, end, goes_on)
+    store = replace(store, cutoffs=np.unique(clock.to_stamps(cutoffs)))
+    _check_bounds(store, bounds, timing.end_name)
+    columns = {name: get_column(frame, name, "static").iloc[records.positions] for name in static}
+    return Log(store, columns, start, end, limits.get("since"), placeholders)
 
 
 def as_frame(records: Any) -> pd.DataFrame:
@@ -182,68 +142,56 @@ def as_frame(records: Any) -> pd.DataFrame:
     return records
 
 
-def _read_frame(records: pd.DataFrame, schema: Schema) -> tuple[pd.DataFrame, pd.Index]:
-    """Return the records without their wholly empty rows, and their times."""
-    if not len(records):
+def _read_frame(frame: pd.DataFrame, schema: Schema) -> tuple[pd.DataFrame, pd.Index]:
+    """Return the frame without its wholly empty rows, and their times."""
+    if not len(frame):
         raise ValueError("The table of records is empty. Pass at least one record.")
-    times = read_time_column(records, schema.time)
+    times = read_time_column(frame, schema.time)
     if times.hasnans:
         empty = np.array(times.isna())
-        empty[empty] = np.all([is_missing(each) for _, each in records[empty].items()], axis=0)
+        empty[empty] = np.all([is_missing(each) for _, each in frame[empty].items()], axis=0)
         if empty.any():
-            return _read_frame(records[~empty], schema)
-    return records, times
+            return _read_frame(frame[~empty], schema)
+    return frame, times
 
 
-def _round_to_resolution(
-    clock: Clock, times: pd.Index, limits: dict[str, Array], order: Array | slice, codes: Array
-) -> tuple[Array, dict[str, Array], Array | slice, Array]:
-    """Round times that are finer than the user's `resolution` down to it, keeping their order."""
-    ticks = clock.to_stamps(times)
-    if not clock.step:
-        return ticks, limits, order, codes
-    grid = Grid.through(ticks[sample_positions(len(ticks))], clock.grid(clock.step).step)
-    if grid.holds(ticks).all():
-        return ticks, limits, order, codes
-    order, codes, ticks = _pick(_sort(codes, ticks), order, codes, ticks)
-    starts = {name: grid.floor(limits[name]) for name in ("start", "since") if name in limits}
-    return grid.floor(ticks), limits | starts, order, codes
+def _read_sequences(frame: pd.DataFrame, schema: Schema) -> tuple[IntArray, pd.Index]:
+    if schema.sequence is None:
+        return np.zeros(len(frame), np.int32), pd.RangeIndex(1)
+    return read_ids(get_column(frame, schema.sequence, "sequence"))
 
 
-def _find_watch_ends(ends: Array, finished: Array, given: Array | None, never: Any) -> Array:
-    """Return when watching stopped. A finished sequence without an end takes the latest."""
-    if given is None:
-        return np.where(finished, never, ends)
-    has_end = given != never
-    longest = np.maximum(ends, given[has_end].max()) if has_end.any() else given
-    return np.where(has_end, given, longest)
+def _refine_clock(
+    clock: Clock, times: pd.Index, bounds: dict[str, pd.Index], timing: Timing
+) -> tuple[Clock, pd.Index]:
+    """Return a clock that holds the bounds, the cutoffs and the resolution; and the cutoffs."""
+    cutoffs = times[:0] if timing.cutoffs is None else read_times(timing.cutoffs, "cutoffs")
+    if cutoffs.hasnans:
+        raise ValueError("cutoffs holds a missing time. Leave it out.")
+    for name, moments in (*bounds.items(), ("cutoffs", cutoffs)):
+        clock = clock.holding(moments, name)
+    clock = clock.with_resolution(timing.resolution)
+    return clock.spanning(times, *bounds.values(), cutoffs), cutoffs
 
 
-def _read_events(
-    records: pd.DataFrame, schema: Schema, order: Array | slice
-) -> tuple[Array, pd.Index]:
-    if schema.event is None:
-        return np.zeros(len(records), np.int32)[order], pd.Index([0])
-    types, vocabulary = read_types(get_column(records, schema.event, "event"))
-    types = types[order]
-    if types.min(initial=0) < 0:
-        raise ValueError(
-            f"Column {schema.event!r} has no event type in rows "
-            f"{preview(records.index[order][types < 0])}. Give them a type, such as 'other', "
-            "or drop them."
-        )
-    return types, vocabulary
+def _find_placeholders(
+    frame: pd.DataFrame, schema: Schema, times: pd.Index, codes: IntArray
+) -> tuple[IntArray | slice, pd.Index | None]:
+    """Return the positions of the records with a time, and the labels of any others.
 
-
-def _check_timeless(records: pd.DataFrame, schema: Schema, timeless: Array, codes: Array) -> None:
-    """Accept a record without a time only as the placeholder of an empty sequence."""
-    contents = [(schema.event, "event")] if schema.event is not None else []
-    contents += [(name, "values") for name in schema.values]
-    empty, records = np.bincount(codes)[codes[timeless]] == 1, records[timeless]
-    for name, role in contents:
-        empty &= is_missing(get_column(records, name, role))
-    if not empty.all():
-        raise _missing_time(schema, records.index[~empty])
+    Each of those must stand for an empty sequence, by being its only record and holding nothing.
+    """
+    if not times.hasnans:
+        return slice(None), None
+    timeless = frame[times.isna()]
+    is_empty = np.bincount(codes)[codes[times.isna()]] == 1
+    if schema.event is not None:
+        is_empty &= is_missing(get_column(timeless, schema.event, "event"))
+    for name in schema.values:
+        is_empty &= is_missing(get_column(timeless, name, "values"))
+    if not is_empty.all():
+        raise _missing_time(schema, timeless.index[~is_empty])
+    return np.flatnonzero(times.notna()), timeless.index
 
 
 def _missing_time(schema: Schema, labels: pd.Index) -> ValueError:
@@ -254,45 +202,114 @@ def _missing_time(schema: Schema, labels: pd.Index) -> ValueError:
     )
 
 
-def _pick(
-    chosen: Array, order: Array | slice, codes: Array, ticks: Array
-) -> tuple[Array, Array, Array]:
-    return chosen if isinstance(order, slice) else order[chosen], codes[chosen], ticks[chosen]
+def _round_to_resolution(
+    records: _Records, limits: dict[str, StampArray], clock: Clock
+) -> tuple[_Records, dict[str, StampArray]]:
+    """Round times that are finer than the user's `resolution` down to it, keeping their order."""
+    if not clock.step:
+        return records, limits
+    sample = records.stamps[sample_positions(len(records.stamps))]
+    grid = Grid.through(sample, clock.grid(clock.step).step)
+    if grid.holds(records.stamps).all():
+        return records, limits
+    records = records.sorted()
+    starts = {name: grid.floor(limits[name]) for name in ("start", "since") if name in limits}
+    return replace(records, stamps=grid.floor(records.stamps)), limits | starts
 
 
-def _is_sorted(codes: Array, ticks: Array) -> bool:
-    continues = (codes[1:] == codes[:-1]) & (ticks[1:] >= ticks[:-1])
-    return bool(np.all(continues | (codes[1:] > codes[:-1])))
+def _cut_at(end: StampArray | None, records: _Records, n_ids: int) -> tuple[_Records, BoolArray]:
+    """Return the records up to their sequences' `end`, and which sequences go on after it."""
+    goes_on = np.zeros(n_ids, bool)
+    if end is None or not len(records.stamps) or records.stamps.max() <= end.min():
+        return records, goes_on
+    is_late = records.stamps > end[records.codes]
+    goes_on[records.codes[is_late]] = True
+    return records[np.flatnonzero(~is_late)], goes_on
 
 
-def _sort(codes: Array, ticks: Array) -> Array:
-    """Return the stable order by sequence, then time."""
-    by_time = np.argsort(ticks, kind="stable")
-    # The position in the low bits makes the keys distinct, so the fast unstable sort serves.
-    keys = codes[by_time].astype(np.int64) << 32
-    keys |= np.arange(len(keys))
-    keys.sort()
-    keys &= 2**32 - 1
-    return by_time[keys]
+def _read_events(
+    frame: pd.DataFrame, schema: Schema, positions: IntArray | slice
+) -> tuple[IntArray, pd.Index]:
+    if schema.event is None:
+        return np.zeros(len(frame), np.int32)[positions], pd.Index([0])
+    types, vocabulary = read_types(get_column(frame, schema.event, "event"))
+    types = types[positions]
+    if types.min(initial=0) < 0:
+        raise ValueError(
+            f"Column {schema.event!r} has no event type in rows "
+            f"{preview(frame.index[positions][types < 0])}. Give them a type, such as 'other', "
+            "or drop them."
+        )
+    return types, vocabulary
 
 
-def _find_finished(store: Store, terminal: tuple[Hashable, ...]) -> Array:
+def _make_store(
+    frame: pd.DataFrame, schema: Schema, clock: Clock, records: _Records, ids: pd.Index
+) -> Store:
+    """Read the sorted records' fields. When each sequence was watched is left to `_with_watch`."""
+    types, vocabulary = _read_events(frame, schema, records.positions)
+    values = read_values(frame, schema.values)[records.positions]
+    is_shared = isinstance(records.positions, slice)  # The stamps may be the frame's own memory.
+    return replace(
+        empty_store(),
+        schema=schema,
+        clock=clock,
+        times=records.stamps.copy() if is_shared else records.stamps,
+        types=types,
+        values=values,
+        logged=values,
+        hidden=np.zeros(len(types), bool),
+        labels=frame.index[records.positions],
+        offsets=np.searchsorted(records.codes, np.arange(len(ids) + 1, dtype=np.int32)),
+        ids=ids,
+        vocabulary=vocabulary,
+    )
+
+
+def _with_watch(
+    store: Store, start: StampArray | None, end: StampArray | None, goes_on: BoolArray
+) -> Store:
+    """Settle when each sequence was watched, and whether it finished."""
+    firsts = take_or(store.times, store.heads, 0 if start is None else start)
+    starts = firsts if start is None else np.minimum(firsts, start)
+    ends = take_or(store.times, store.tails, firsts)
+    terminal = store.schema.terminal
+    finished = (
+        (store.heads >= 0) & ~goes_on if terminal is True else _find_finished(store, terminal)
+    )
+    if end is None:
+        watch_ends = np.where(finished, store.clock.never, ends)
+    else:
+        ends = np.where(finished, ends, end)
+        has_end = end != store.clock.never  # A finished sequence without one takes the latest.
+        latest = np.maximum(ends, end[has_end].max()) if has_end.any() else end
+        watch_ends = np.where(has_end, end, latest)
+    return replace(store, starts=starts, ends=ends, watch_ends=watch_ends, finished=finished)
+
+
+def _check_bounds(store: Store, bounds: dict[str, pd.Index], end_name: str) -> None:
+    for name, bound in bounds.items():
+        if bound.hasnans and (unset := bound.isna() & (~store.finished | (name != end_name))).any():
+            raise ValueError(
+                f"{name} is missing for sequences {preview(store.ids[unset])}. Fill it in: "
+                "only a finished sequence can do without its end."
+            )
+
+
+def _find_finished(store: Store, terminal: tuple[Hashable, ...]) -> BoolArray:
     """Return which sequences end in a terminal record, and refuse records that follow one."""
-    ends = store.offsets[1:]
     finished = np.zeros(len(store.ids), bool)
     if not terminal:
         return finished
-    is_terminal = store.vocabulary.isin(terminal)
-    absent = [kind for kind in terminal if kind not in store.vocabulary]
-    misspelt = spelling(store.vocabulary).isin(spelling(absent)) if absent else is_terminal[:0]
-    if misspelt.any():
+    absent = [label for label in terminal if label not in store.vocabulary]
+    if absent and (misspelt := spelling(store.vocabulary).isin(spelling(absent))).any():
         raise ValueError(
             f"Got terminal={list(terminal)}, but column {store.schema.event!r} writes it as "
             f"{preview(store.vocabulary[misspelt])}. Use that form."
         )
-    positions = np.flatnonzero(is_terminal[store.types])
-    owners = np.searchsorted(ends, positions, side="right")
-    early = positions + 1 < ends[owners]
+    positions = np.flatnonzero(store.vocabulary.isin(terminal)[store.types])
+    owners = store.sequence_of(positions)
+    early = positions + 1 < store.offsets[owners + 1]
     if early.any():
         position = positions[early][:1]
         raise ValueError(
