@@ -7,50 +7,58 @@ the penalised log-likelihood is
           \qquad \theta \ge 0.
 
 `maximise` is written once. It runs compiled on a design of arrays, and as `maximise.py_func` on one
-that lives on a GPU.
+that lives on a GPU. Its thresholds were chosen by hand, and decide how fast it converges.
 """
 
 from typing import Any
 
 import numpy as np
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp._utils.compilation import compiled
 from sktpp.hawkes.quadratic import newton_point
 from sktpp.hawkes.tiles import TILE, curvature, slope
 
 MAX_ITER = 500
+"""The most Newton steps for one class, after which the fit warns."""
+TOLERANCE = 1e-7
+"""A solve ends when a step promises less log-likelihood than this."""
+_GROWTH = 6
+"""Each sample of the tiles is so many times as large as the one before."""
 _MOST_NEW = 64
 """How many coefficients may leave 0 at once, which keeps the Hessian small with many types."""
 
 
 @compiled
-def _largest(scores: Array, count: int) -> float:
+def _largest(scores: FloatArray, count: int) -> float:
     """Return about the least of the `count` largest positive scores, or 0 if there are fewer."""
     low, high = 0.0, 0.0
     for score in scores:
         high = max(high, score)
-    for _ in range(60):
-        middle, above, positive = (low + high) / 2, 0, 0
+    for _ in range(60):  # Bisection, to float64's precision at most.
+        middle = (low + high) / 2
+        above_middle, above_low = 0, 0
         for score in scores:
-            above += score > middle
-            positive += score > low
-        if positive <= count + count // 4:
+            above_middle += score > middle
+            above_low += score > low
+        if above_low <= count + count // 4:
             break
-        low, high = (middle, high) if above >= count else (low, middle)
+        low, high = (middle, high) if above_middle >= count else (low, middle)
     return low
 
 
 @compiled
-def _working_set(coefs: Array, gradient: Array, mass: Array) -> Array:
-    """Return the coefficients that are positive, or most want to be."""
-    urges, free, size = np.zeros(len(coefs)), np.empty(len(coefs), np.int64), 0
+def _working_set(coefs: FloatArray, gradient: FloatArray, mass: FloatArray) -> IntArray:
+    """Return the positive coefficients and the steepest of those at 0; or all, if they are few."""
+    scores = np.zeros(len(coefs))
     for index in range(len(coefs)):
         if coefs[index] == 0 and mass[index] > 0:
-            urges[index] = gradient[index] / np.sqrt(mass[index])
-    least = _largest(urges, _MOST_NEW)
+            scores[index] = gradient[index] / np.sqrt(mass[index])
+    least = _largest(scores, _MOST_NEW)
+    free = np.empty(len(coefs), np.int64)
+    size = 0
     for index in range(len(coefs)):
-        if mass[index] > 0 and (coefs[index] > 0 or urges[index] > least or len(coefs) <= 12):
+        if mass[index] > 0 and (coefs[index] > 0 or scores[index] > least or len(coefs) <= 12):
             free[size] = index
             size += 1
     return free[:size]
@@ -58,8 +66,12 @@ def _working_set(coefs: Array, gradient: Array, mass: Array) -> Array:
 
 @compiled
 def _penalise(
-    logs: tuple[float, Array, float], coefs: Array, mass: Array, ridge: Array, total: float
-) -> tuple[float, Array, float]:
+    logs: tuple[float, FloatArray, float],
+    coefs: FloatArray,
+    mass: FloatArray,
+    ridge: FloatArray,
+    total: float,
+) -> tuple[float, FloatArray, float]:
     """Scale a sample's `slope` up to all events; return the objective, its gradient, the scale."""
     value, gradient, weight = logs
     value *= total / weight
@@ -72,7 +84,13 @@ def _penalise(
 
 @compiled
 def maximise(
-    design: Any, n_tiles: int, total: float, mass: Array, ridge: Array, coefs: Array, tol: float
+    design: Any,
+    n_tiles: int,
+    total: float,
+    mass: FloatArray,
+    ridge: FloatArray,
+    coefs: FloatArray,
+    tol: float,
 ) -> tuple[float, int]:
     """Maximise in place from `coefs`, or from scratch if they are all 0.
 
@@ -80,15 +98,18 @@ def maximise(
     until a step promises less than `tol`. A Hessian is kept while it gives fast progress.
     Returns the maximum and the number of steps.
     """
-    size, stride, exposure, is_cold = len(coefs), 1, 0.0, True
+    size = len(coefs)
+    stride = 1
+    exposure = 0.0
+    is_cold = True
     for index in range(size):
         is_cold &= coefs[index] == 0
         coefs[index] *= mass[index] > 0
         exposure += mass[index] * (index > 0)
     if is_cold:
-        while n_tiles * TILE // (6 * stride) >= 30 * size + 200:
-            stride *= 6
-        for index in range(size):
+        while n_tiles * TILE // (_GROWTH * stride) >= 30 * size + 200:  # Events enough for a fit.
+            stride *= _GROWTH
+        for index in range(size):  # The baseline starts with half the events.
             coefs[index] = total / 2 / (exposure if index else mass[0]) if mass[index] > 0 else 0.0
         caused = np.zeros(size)
         for _ in range(3):  # Expectation-maximisation is safe however bad the start.
@@ -100,12 +121,15 @@ def maximise(
         for index in range(1, size):
             coefs[index] *= caused[index] > least
 
-    n_steps, value = 0, 0.0
+    n_steps = 0
+    value = 0.0
     while stride > 0:
         coefs[0] = max(coefs[0], 1e-2 * total / mass[0])  # Every event must stay possible.
         value, gradient, scale = _penalise(slope(design, coefs, stride), coefs, mass, ridge, total)
-        free, hessian = np.empty(0, np.int64), np.empty((0, 0))
-        is_stale, last_gain = True, np.inf
+        free: IntArray = np.empty(0, np.int64)
+        hessian: FloatArray = np.empty((0, 0))
+        is_stale = True
+        last_gain = np.inf
         while n_steps < MAX_ITER:
             n_steps += 1
             wanted = _working_set(coefs, gradient, mass)
@@ -120,42 +144,51 @@ def maximise(
                         coefs[free[row]] = point[row]
                     value += gain
                 break
-            # Far from the top, stopping short keeps single events' rates from collapsing.
-            length, trial, improved = 0.95 if gain > 50 * scale else 1.0, coefs.copy(), False
-            while not improved and length > 1e-9:
+            # Far from the maximum, stopping short keeps single events' rates from collapsing.
+            length = 0.95 if gain > 50 * scale else 1.0
+            trial = coefs.copy()
+            improved = False
+            while not improved and length > 1e-9:  # Backtrack, by Armijo's rule less rounding.
                 for row in range(len(free)):
                     trial[free[row]] = (1 - length) * coefs[free[row]] + length * point[row]
                 logs = slope(design, trial, stride)
-                reached, pull, _ = _penalise(logs, trial, mass, ridge, total)
+                reached, new_gradient, _ = _penalise(logs, trial, mass, ridge, total)
                 improved = reached >= value + 0.05 * length * gain - 1e-14 * total
                 if improved:
-                    value, gradient = reached, pull
+                    value, gradient = reached, new_gradient
                     for column in free:
                         coefs[column] = trial[column]
                 else:
                     length /= 3
             if not improved and is_fresh:
                 break
+            # The Hessian is out of date if the step was cut, or gains fall slowly or are large.
             is_stale = length < 0.9 or gain > 0.05 * last_gain or gain > 1e-2 * total
             last_gain = gain
-        stride //= 6
+        stride //= _GROWTH
     return value, n_steps
 
 
 @compiled
 def _regularise(
-    hessian: Array, scale: float, free: Array, mass: Array, ridge: Array, total: float
+    hessian: FloatArray,
+    scale: float,
+    free: IntArray,
+    mass: FloatArray,
+    ridge: FloatArray,
+    total: float,
 ) -> None:
     """Scale a sample's Hessian up, add the penalty, and outweigh float32's rounding."""
     for row in range(len(free)):
         for column in range(len(free)):
             hessian[row, column] *= scale
-        hessian[row, row] *= 1 + 3e-7
+        hessian[row, row] *= 1 + 3e-7  # A few times float32's precision.
+        # The tiny terms keep the diagonal positive for a column that is 0 at every event.
         hessian[row, row] += ridge[free[row]] + 1e-9 * mass[free[row]] ** 2 / total + 1e-200
 
 
 @compiled
-def _take(values: Array, indices: Array) -> Array:
+def _take(values: FloatArray, indices: IntArray) -> FloatArray:
     taken = np.empty(len(indices))
     for row in range(len(indices)):
         taken[row] = values[indices[row]]
@@ -163,7 +196,7 @@ def _take(values: Array, indices: Array) -> Array:
 
 
 @compiled
-def _is_subset(few: Array, many: Array) -> bool:
+def _is_subset(few: IntArray, many: IntArray) -> bool:
     """Return whether one sorted array's items are all in another."""
     found = 0
     for item in many:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sktpp._utils.arrays import FloatArray
 from sktpp.hawkes.estimators import HawkesExpEstimator
 from sktpp.hawkes.parameters import split_by_decay
 
@@ -41,7 +42,8 @@ def from_tick(model: Any, *, classes: Any = None, unit: Any = None) -> HawkesExp
     classes, unit
         As in `HawkesExpEstimator.from_parameters`.
     """
-    adjacency, decays = np.asarray(model.adjacency), np.asarray(model.decays, np.float64)
+    adjacency = np.asarray(model.adjacency)
+    decays: FloatArray = np.asarray(model.decays, np.float64)
     if adjacency.ndim == 3:
         adjacency = np.moveaxis(adjacency, -1, 0)
     elif decays.ndim == 2:
@@ -66,11 +68,11 @@ def to_tick(model: HawkesExpEstimator) -> Any:
             "static columns, and pass start to make_xy so that first events are predicted too."
         )
     options = {"penalty": "none", "max_iter": 1, "solver": "gd", "step": 1e-300}
-    is_single = np.ndim(model.decay_) == 0
-    learner = (
-        HawkesExpKern(decays[0], **options) if is_single else HawkesSumExpKern(decays, **options)
-    )
-    # tick offers no way to set coefficients, so fit token data and then overwrite them.
+    if np.ndim(model.decay_) == 0:
+        learner = HawkesExpKern(decays[0], **options)
+    else:
+        learner = HawkesSumExpKern(decays, **options)
+    # tick offers no way to set coefficients, so take a tiny step on dummy data and overwrite them.
     learner.fit([np.array([1.0, 2.0])] * len(baseline))
     learner.coeffs[:] = np.concatenate([baseline, np.moveaxis(components, 0, -1).ravel()])
     return learner

@@ -32,9 +32,9 @@ def simulated(end, seed=0):
     return table(make_hawkes(BASELINE, ADJACENCY, 2, end, random_state=seed), end)
 
 
-def cascade(rng, end, immigrants, children, delay):
+def cascade(rng, end, background, children, delay):
     """Simulate one type generation by generation; each event has a standard normal mark."""
-    times, found = immigrants, []
+    times, found = background, []
     while len(times):
         marks = rng.normal(size=len(times))
         found.append(pd.DataFrame({"time": times, "mark": marks}))
@@ -227,16 +227,18 @@ def test_causes_match_brute_force(model):
     model.fit(X).mark_coef_[:] = 0.8
     times, types = log["time"].to_numpy(), log["event"].to_numpy()
     lags = times[:, None] - times
-    pulls = model.kernels(np.maximum(lags, 0))[(*np.indices(lags.shape), types[:, None], types)]
-    pulls *= (lags > 0) * np.exp(0.8 * log["mark"].to_numpy() - model.mark_offset_)
-    rates = model.baseline_[types] + pulls.sum(axis=1)
+    excitations = model.kernels(np.maximum(lags, 0))[
+        (*np.indices(lags.shape), types[:, None], types)
+    ]
+    excitations *= (lags > 0) * np.exp(0.8 * log["mark"].to_numpy() - model.mark_offset_)
+    rates = model.baseline_[types] + excitations.sum(axis=1)
     causes = model.causes(X)
     assert causes.iloc[-1].isna().all()
-    causes, clear = causes[:-1], pulls.max(axis=1) > 1e-6
+    causes, clear = causes[:-1], excitations.max(axis=1) > 1e-6
     assert causes["event"].tolist() == log.index.tolist()
     assert_allclose(causes["background"], model.baseline_[types] / rates, atol=1e-6)
-    assert_allclose(causes["parent_probability"], pulls.max(axis=1) / rates, atol=1e-6)
-    assert causes["parent"][clear].tolist() == log.index[pulls.argmax(axis=1)][clear].tolist()
+    assert_allclose(causes["parent_probability"], excitations.max(axis=1) / rates, atol=1e-6)
+    assert causes["parent"][clear].tolist() == log.index[excitations.argmax(axis=1)][clear].tolist()
 
 
 @pytest.mark.parametrize("decay", [-1, 0, np.nan, [], [1, -2], "fast"])

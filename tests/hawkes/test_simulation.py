@@ -18,9 +18,9 @@ def test_counts_from_an_empty_history():
     )
 
 
-@pytest.mark.parametrize("brood", [0.2, 3, 40])
-def test_rescaled_gaps_are_exponential(brood):
-    parameters = [0.3, 0.01], [[[0.4, 0], [brood, 0.1]], [[0.2, 0], [0, 0.3]]], [5, 0.2]
+@pytest.mark.parametrize("children", [0.2, 3, 40])
+def test_rescaled_gaps_are_exponential(children):
+    parameters = [0.3, 0.01], [[[0.4, 0], [children, 0.1]], [[0.2, 0], [0, 0.3]]], [5, 0.2]
     log = make_hawkes(*parameters, 4000, random_state=0)
     X, y = make_xy(log, time="time", event="event", start=0, target="gap")
     model = HawkesExpEstimator.from_parameters(*parameters)
