@@ -1,5 +1,6 @@
 """The Hawkes estimators."""
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
@@ -7,17 +8,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray
 from sktpp._utils.parameters import COUNT, NONE, POSITIVE, Seed, list_of, one_of
+from sktpp._utils.scaling import ROUNDING
 from sktpp.base import Rows, Table
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.exponential_hazard import ExponentialHazard
-from sktpp.hawkes.fitting import Problem, Solution
 from sktpp.hawkes.gaussian import GaussianKernel
+from sktpp.hawkes.kernel import Kernel
 from sktpp.hawkes.parameters import read_parameters
 from sktpp.hawkes.process import BaseHawkes
-from sktpp.hawkes.search import search_decay
-from sktpp.hawkes.sensitivity import Coordinates
 from sktpp.hawkes.simulation import simulate
 from sktpp.history.covariates import CovariateEncoder
 from sktpp.history.labels import take_labels
@@ -27,10 +27,15 @@ from sktpp.process.resolution import Resolution
 from sktpp.process.tick_rule import TickRule
 from sktpp.process.vocabulary import Vocabulary
 
-_N_ROOMS = 64
-"""Each length of window costs a matrix exponential, so what is left of a tick takes few values."""
+_N_RESTS = 64
+"""Each length of period costs a matrix exponential, so what is left of a tick takes few values."""
+_MOST_EXACT = 2000
+"""With more decays times classes than this, counts are simulated: that exponential is too slow."""
+_SPACING = 4
+"""The most by which neighbouring decays of "power-law" differ, unless that needs too many."""
 
 
+@dataclass(eq=False, repr=False)
 class HawkesExpEstimator(BaseHawkes):
     r"""Hawkes process with exponential kernels, fitted by exact maximum likelihood.
 
@@ -94,54 +99,42 @@ class HawkesExpEstimator(BaseHawkes):
         **BaseHawkes._rules,
     }
 
-    def __init__(
-        self,
-        decay: Literal["learn", "power-law"] | ArrayLike = "learn",
-        *,
-        l1: float = 0.0,
-        l2: float = 0.0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.decay = decay
-        self.l1 = l1
-        self.l2 = l2
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.device = device
+    decay: Literal["learn", "power-law"] | ArrayLike = "learn"
+    _: KW_ONLY
+    l1: float = 0.0
+    l2: float = 0.0
+    warm_start: bool = False
+    n_jobs: int | None = None
+    device: str = "cpu"
 
-    def _solve(
-        self, problem: Problem, shape: Any, start: Array | None
-    ) -> tuple[Solution, Coordinates]:
-        decays = self.decay
-        if isinstance(decays, str):
-            gaps, longest = _time_scales(problem.table.rows, self.mean_gap_)
-            if decays == "learn":
-                # No kernel gains from fading faster than the shortest gap.
-                limits = 0.01 / longest, 2 / gaps.min()
-                solution = search_decay(problem, shape(ExponentialKernel(np.ones(1))), *limits)
-                return solution, Coordinates.for_problem(problem, None, limits)
-            shortest = min(np.quantile(gaps, 0.002), longest / 4)
-            n_decays = min(int(np.log(longest / shortest) / np.log(4)) + 2, 14)
-            decays = np.geomspace(1 / longest, 1 / shortest, n_decays)
-        kernel = ExponentialKernel(np.asarray(decays))
-        return problem.solve(shape(kernel), start), Coordinates.for_problem(problem, kernel)
+    def _choose_kernel(self, rows: Rows) -> Kernel | tuple[float, float]:
+        if not isinstance(self.decay, str):
+            return ExponentialKernel(self.decay)
+        gaps, longest = _time_scales(rows, self.mean_gap_)
+        if self.decay == "learn":
+            # The slowest is all but flat, and no kernel gains from fading within the shortest gap.
+            return 0.01 / longest, 2 / gaps.min()
+        # Chosen by hand: ignore the very shortest gaps, and take no more than 14 decays.
+        shortest = min(float(np.quantile(gaps, 0.002)), longest / _SPACING)
+        n_decays = min(int(np.log(longest / shortest) / np.log(_SPACING)) + 2, 14)
+        return ExponentialKernel(np.geomspace(1 / longest, 1 / shortest, n_decays))
 
-    def _keep_kernel(self, kernel: ExponentialKernel, errors: Array) -> None:
+    def _keep_kernel(self, kernel: Kernel, errors: FloatArray) -> None:
+        decays = cast(ExponentialKernel, kernel).decays
         is_learned = isinstance(self.decay, str) and self.decay == "learn"
         is_single = is_learned or (not isinstance(self.decay, str) and np.ndim(self.decay) == 0)
-        self.decay_ = float(kernel.decays[0]) if is_single else kernel.decays.copy()
+        self.decay_ = float(decays[0]) if is_single else decays.copy()
         self.decay_se_ = float(self.decay_ * errors[0]) if is_learned else np.nan
 
     def _kernel(self) -> ExponentialKernel:
-        return ExponentialKernel(np.asarray(self.decay_))
+        return ExponentialKernel(self.decay_)
 
-    def _expected_counts(self, table: Table, horizon: Array) -> Array | None:
-        if len(self.mark_coef_) or self.components_[..., 0].size > 2000:
+    def _expected_counts(self, table: Table, horizon: FloatArray) -> FloatArray | None:
+        if len(self.mark_coef_) or self.components_[..., 0].size > _MOST_EXACT:
             return None
         self.vocabulary_.require_one_to_one()
-        counts, grain = np.empty((len(horizon), len(self.classes_))), table.ticks.step / _N_ROOMS
+        counts = np.empty((len(horizon), len(self.classes_)))
+        grain = table.ticks.step / _N_RESTS
         for positions, own in self.process_.hazards(table, 1):
             rest = np.rint(own.times.rest / grain) * grain if table.ticks.is_coarse else 0.0
             widths = np.maximum(horizon[positions] + rest, 0)
@@ -189,15 +182,18 @@ class HawkesExpEstimator(BaseHawkes):
             )
         model = cls(decay)
         model.unit_ = None if unit is None else read_duration(unit, "unit")
-        model.value_names_, model.covariates_ = (), CovariateEncoder({})
+        model.value_names_ = ()
+        model.covariates_ = CovariateEncoder({})
         model._set_tick_rule(TickRule(Resolution(), 1 / (rates.sum() or decays.min())))
-        model._set_vocabulary(
-            Vocabulary.of_types(labels.infer_objects(), rates + 1e-9 / model.mean_gap_)
-        )
+        counts = rates + 1e-9 / model.mean_gap_  # A type without a baseline keeps a tiny share.
+        model._set_vocabulary(Vocabulary.of_types(labels.infer_objects(), counts))
         model._set_parameters(rates, components)
         model._keep_kernel(ExponentialKernel(decays), np.zeros(0))
-        model.mark_coef_, model._covariate_coef_, model.min_rate_ = np.zeros(0), np.zeros(0), 0.0
-        model._mark_means_, model.mark_offset_ = np.zeros(0), 0.0
+        model.mark_coef_ = np.zeros(0)
+        model.mark_offset_ = 0.0
+        model._mark_means_ = np.zeros(0)
+        model._covariate_coef_ = np.zeros(0)
+        model.min_rate_ = 0.0
         return model
 
     def simulate(
@@ -223,7 +219,7 @@ class HawkesExpEstimator(BaseHawkes):
         codes = records["event"].to_numpy(np.int64, na_value=-1)
         return records.assign(event=take_labels(self.vocabulary_.classes, codes))
 
-    def _plain_parameters(self) -> tuple[Array, Array, Array]:
+    def _plain_parameters(self) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Return the baseline, square components and decays, which must be the whole model."""
         check_is_fitted(self)
         if len(self.mark_coef_) or not self.vocabulary_.is_one_to_one:
@@ -234,6 +230,7 @@ class HawkesExpEstimator(BaseHawkes):
         return self.baseline_, self.components_[..., : len(self.classes_)], self._kernel().decays
 
 
+@dataclass(eq=False, repr=False)
 class HawkesGaussianEstimator(BaseHawkes):
     """Hawkes process whose kernels are sums of Gaussians, so that an effect can peak late.
 
@@ -246,8 +243,7 @@ class HawkesGaussianEstimator(BaseHawkes):
         Number of Gaussians. Their means run evenly from 0 to `max_lag`, two standard deviations
         apart.
     max_lag : float, optional
-        In the table's unit. The default is five times the typical gap: the mean of all but the
-        longest tenth.
+        In the table's unit. The default is five times the mean gap, leaving out the longest tenth.
     l1 : float, default=0.1
         As in `HawkesExpEstimator`. Without it, the far tail of a Gaussian that explains a single
         event can get an enormous weight.
@@ -262,40 +258,27 @@ class HawkesGaussianEstimator(BaseHawkes):
 
     _rules: ClassVar = {"n_gaussians": COUNT, "max_lag": NONE | POSITIVE, **BaseHawkes._rules}
 
-    def __init__(
-        self,
-        n_gaussians: int = 5,
-        *,
-        max_lag: float | None = None,
-        l1: float = 0.1,
-        l2: float = 0.0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-    ) -> None:
-        self.n_gaussians = n_gaussians
-        self.max_lag = max_lag
-        self.l1 = l1
-        self.l2 = l2
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.device = device
+    n_gaussians: int = 5
+    _: KW_ONLY
+    max_lag: float | None = None
+    l1: float = 0.1
+    l2: float = 0.0
+    warm_start: bool = False
+    n_jobs: int | None = None
+    device: str = "cpu"
 
-    def _solve(
-        self, problem: Problem, shape: Any, start: Array | None
-    ) -> tuple[Solution, Coordinates]:
-        gaps = np.sort(_time_scales(problem.table.rows, self.mean_gap_)[0])
+    def _choose_kernel(self, rows: Rows) -> GaussianKernel:
+        gaps = np.sort(_time_scales(rows, self.mean_gap_)[0])
         self.max_lag_ = float(self.max_lag or 5 * gaps[: len(gaps) - len(gaps) // 10].mean())
-        kernel = GaussianKernel(self.n_gaussians, self.max_lag_)
-        return problem.solve(shape(kernel), start), Coordinates.for_problem(problem, kernel)
+        return GaussianKernel(self.n_gaussians, self.max_lag_)
 
     def _kernel(self) -> GaussianKernel:
         return GaussianKernel(len(self.components_), self.max_lag_)
 
 
-def _time_scales(rows: Rows, typical: float) -> tuple[Array, float]:
+def _time_scales(rows: Rows, mean_gap: float) -> tuple[FloatArray, float]:
     """Return the positive gaps, and the longest time for which a sequence was watched."""
     gaps = event_gaps(rows)
-    gaps = gaps[gaps > 1e-12 * typical]
+    gaps = gaps[gaps > ROUNDING * mean_gap]
     longest = rows.store.clock.between(rows.store.starts.take(rows.sequence), rows.until).max()
     return gaps if len(gaps) else np.array([longest]), float(longest)

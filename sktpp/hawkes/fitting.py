@@ -1,40 +1,40 @@
 """The likelihood of some training rows, maximised over the baseline and the adjacency."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any
+from typing import Self
 
 import numpy as np
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, FloatArray, IntArray
 from sktpp._utils.compilation import compiled
 from sktpp._utils.limits import check_size
 from sktpp._utils.threads import run_all
 from sktpp.base import Table
-from sktpp.hawkes.kernel import Sources
-from sktpp.hawkes.solver import maximise
-from sktpp.hawkes.tiles import TILE
+from sktpp.hawkes.kernel import Kernel, Output, Sources
+from sktpp.hawkes.solver import TOLERANCE, maximise
+from sktpp.hawkes.tiles import TILE, Tiles
 
 _BUDGET = 3 * 2**26
 """How many features are held at once. More are built a few classes at a time."""
 _THREADED = 400_000
 """The number of features from which threads pay."""
+_N_STRETCHES = 32
+"""A sample takes so many runs of consecutive rows, so that most of the records can be skipped."""
 
 
 @dataclass(frozen=True)
 class Shape:
     """The parameters in which the likelihood is not concave.
 
-    `kernel` is a `Kernel`. `marks` and `covariates` are the standardised columns' coefficients.
+    `marks` and `covariates` are the standardised columns' coefficients.
     """
 
-    kernel: Any
-    marks: Array
-    covariates: Array
+    kernel: Kernel
+    marks: FloatArray
+    covariates: FloatArray
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Solution:
     """
 
     shape: Shape
-    coefs: Array
+    coefs: FloatArray
     value: float
     n_iter: int
 
@@ -55,40 +55,50 @@ class Solution:
 class Design:
     """The features of some classes' events, in tiles, and each column's integral."""
 
+    shape: Shape
     classes: range
-    features: Array
-    weights: Array
-    tiles: Array
-    mass: Array
+    features: FloatArray
+    weights: FloatArray
+    tiles: IntArray
+    mass: FloatArray
 
-    def of(self, index: int) -> tuple[Array, Array]:
+    def tiles_of(self, index: int) -> slice:
+        """Return where one class's tiles lie."""
+        return slice(*self.tiles[index : index + 2] - self.tiles[self.classes.start])
+
+    def of(self, index: int) -> Tiles:
         """Return the features and weights of one class."""
-        first, last = self.tiles[index : index + 2] - self.tiles[self.classes[0]]
-        return self.features[first:last], self.weights[first:last]
+        tiles = self.tiles_of(index)
+        return self.features[tiles], self.weights[tiles]
 
 
 @compiled
-def _lay_out(classes: Array, weights: Array, n_classes: int) -> tuple[Array, Array, Array, Array]:
-    """Give each event the next free place among its class's tiles.
+def _lay_out(classes: IntArray, weights: FloatArray, n_classes: int) -> tuple[Array, ...]:
+    """Give each event the next free slot among its class's tiles.
 
-    Returns where each class's tiles start, each row's place or -1, the weight at each place, and
+    Returns where each class's tiles start, each row's slot or -1, the weight in each slot, and
     each class's total.
     """
-    counts, totals = np.zeros(n_classes + 1, np.int64), np.zeros(n_classes)
-    for kind in classes:
-        counts[kind] += 1
-    tiles, following = np.zeros(n_classes + 1, np.int64), np.empty(n_classes, np.int64)
-    for kind in range(n_classes):
-        tiles[kind + 1] = tiles[kind] + (counts[kind] + TILE - 1) // TILE
-        following[kind] = tiles[kind] * TILE
-    slots, placed = np.empty(len(classes), np.int32), np.zeros(tiles[-1] * TILE, np.float32)
+    counts = np.zeros(n_classes + 1, np.int64)  # Censored rows, of class -1, go to the last.
+    for index in classes:
+        counts[index] += 1
+    tiles = np.zeros(n_classes + 1, np.int64)
+    next_slots = np.empty(n_classes, np.int64)
+    for index in range(n_classes):
+        tiles[index + 1] = tiles[index] + (counts[index] + TILE - 1) // TILE
+        next_slots[index] = tiles[index] * TILE
+    slots = np.empty(len(classes), np.int32)
+    slot_weights = np.zeros(tiles[-1] * TILE, np.float32)
+    totals = np.zeros(n_classes)
     for row in range(len(classes)):
-        kind, slots[row] = classes[row], -1
-        if kind >= 0:
-            slots[row], placed[following[kind]] = following[kind], weights[row]
-            following[kind] += 1
-            totals[kind] += weights[row]
-    return tiles, slots, placed, totals
+        index = classes[row]
+        slots[row] = -1
+        if index >= 0:
+            slots[row] = next_slots[index]
+            slot_weights[next_slots[index]] = weights[row]
+            next_slots[index] += 1
+            totals[index] += weights[row]
+    return tiles, slots, slot_weights, totals
 
 
 @dataclass
@@ -100,47 +110,43 @@ class Problem:
     marks : ndarray of shape (n_records, n_marks)
         Standardised marks, 0 for records that no row knows.
     scale : float
-        A typical gap. Rates are multiplied by it, so that the numbers do not depend on the unit.
+        The mean gap. Rates are multiplied by it, so that the numbers do not depend on the unit.
     exposure : float
-        The weighted time watched, in typical gaps.
+        The weighted time watched, in mean gaps.
     """
 
     table: Table
-    classes: Array
-    weights: Array
+    classes: IntArray
+    weights: FloatArray
     n_classes: int
     sources: Sources
-    marks: Array
+    marks: FloatArray
     scale: float
     exposure: float
     l1: float
     l2: float
     n_threads: int
     device: str
-    _built: tuple[Shape, Design] | None = field(default=None, init=False)
-    _room: Array | None = field(default=None, init=False)
+    _built: Design | None = field(default=None, init=False)
+    _buffer: FloatArray | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self.tiles, self.slots, placed, self.totals = _lay_out(
-            np.ascontiguousarray(self.classes),
-            np.require(self.weights, None, ["C", "W"]),
-            self.n_classes,
-        )
-        self.placed = placed.reshape(-1, TILE)
+        classes = np.ascontiguousarray(self.classes)
+        weights = np.require(self.weights, None, ["C", "W"])  # One compiled version serves all.
+        self.tiles, self.slots, weights, self.totals = _lay_out(classes, weights, self.n_classes)
+        self.slot_weights = weights.reshape(-1, TILE)
 
     @cached_property
-    def exposures(self) -> Array:
-        """Each row's weighted wait, in typical gaps."""
-        rows = self.table.rows
-        return rows.waits * self.weights / self.scale
+    def exposures(self) -> FloatArray:
+        """Each row's weighted wait, in mean gaps."""
+        return self.table.rows.waits * self.weights / self.scale
 
-    def sample(self, fraction: float) -> Problem:
+    def sample(self, fraction: float) -> Self:
         """Return the problem of about this share of the rows, in evenly spread stretches."""
-        n_rows, n_stretches = len(self.classes), 32
-        starts = np.arange(n_stretches) * n_rows // n_stretches
-        chosen = (
-            starts[:, None] + np.arange(max(1, int(fraction * n_rows) // n_stretches))
-        ).ravel()
+        n_rows = len(self.classes)
+        starts = np.arange(_N_STRETCHES) * n_rows // _N_STRETCHES
+        length = max(1, int(fraction * n_rows) // _N_STRETCHES)
+        chosen = (starts[:, None] + np.arange(length)).ravel()
         share = len(chosen) / n_rows
         return replace(
             self,
@@ -160,9 +166,9 @@ class Problem:
         """Return how many threads the problem is large enough for."""
         return self.n_threads if len(self.slots) * self.n_columns(shape) > _THREADED else 1
 
-    def baseline_factors(self, shape: Shape) -> Array:
+    def baseline_factors(self, shape: Shape) -> FloatArray:
         """Return how much each row's covariates scale its baseline."""
-        return np.exp(np.minimum(self.table.covariates @ shape.covariates, 40))
+        return np.exp(np.minimum(self.table.covariates @ shape.covariates, 40))  # Fits float32.
 
     def groups(self, shape: Shape) -> list[range]:
         """Split the classes into runs whose features fit in memory together."""
@@ -170,7 +176,7 @@ class Problem:
         edges = [0, *(np.flatnonzero(np.diff(batch)) + 1), self.n_classes]
         return [range(first, last) for first, last in pairwise(edges)]
 
-    def make_room(self, shape: Shape) -> Array:
+    def new_buffer(self, shape: Shape) -> FloatArray:
         """Return memory for the features of any one group."""
         most = max(self.tiles[each.stop] - self.tiles[each.start] for each in self.groups(shape))
         check_size(
@@ -183,51 +189,50 @@ class Problem:
 
     def designs(self, shape: Shape) -> Iterator[Design]:
         """Yield each group's design. Its memory is reused for the next, of any shape."""
-        if self._room is None or self._room.shape[1] != self.n_columns(shape):
-            self._room = self.make_room(shape)
+        if self._buffer is None or self._buffer.shape[1] != self.n_columns(shape):
+            self._buffer = self.new_buffer(shape)
         mass = None
         for classes in self.groups(shape):
-            held, design = self._built or (None, None)
-            if design is None or held is not shape or design.classes != classes:
-                design = self.build(shape, classes, self._room)
+            design = self._built
+            if design is None or design.shape is not shape or design.classes != classes:
+                design = self.build(shape, classes, self._buffer)
                 design = design if mass is None else replace(design, mass=mass)
-                self._built = shape, design
+                self._built = design
             mass = design.mass
             yield design
 
-    def build(self, shape: Shape, classes: range, room: Array) -> Design:
-        """Build a group's design in `room`. Only the first gets the mass, which all share."""
+    def build(self, shape: Shape, classes: range, buffer: FloatArray) -> Design:
+        """Build a group's design in `buffer`. Only the first gets the mass, which all share."""
         first, last = self.tiles[classes.start], self.tiles[classes.stop]
-        features = room[: last - first]
-        features[self.placed[first:last, -1] == 0] = 0  # A class's last tile has spare places.
+        features = buffer[: last - first]
+        slot_weights = self.slot_weights[first:last]
+        features[slot_weights[:, -1] == 0] = 0  # A class's last tile has spare slots.
         slots = self.slots - int(first) * TILE if first else self.slots
         exposure = self.exposure
         if len(shape.covariates):
-            factors, inside = (
-                self.baseline_factors(shape),
-                (slots >= 0) & (slots < len(features) * TILE),
-            )
+            factors = self.baseline_factors(shape)
+            inside = (slots >= 0) & (slots < slot_weights.size)
             features[slots[inside] // TILE, 0, slots[inside] % TILE] = factors[inside]
             exposure = float(factors @ self.exposures)
         sources = self.sources
         if len(shape.marks):
             sources = replace(sources, strengths=np.exp(self.marks @ shape.marks))
 
-        def fill(part: slice) -> Array:
-            rows, weights = self.table.rows[part], self.weights[slice(0) if classes.start else part]
-            return shape.kernel.fill(rows, sources, weights, slots[part], features, self.scale)
+        def fill(part: slice) -> FloatArray:
+            weights = self.weights[part] if classes.start == 0 else self.weights[:0]
+            out = Output(features, slots[part], self.scale)
+            return shape.kernel.fill(self.table.rows[part], sources, weights, out)
 
-        # The pieces do not depend on the number of threads, so neither does the rounding.
+        # The pieces follow from the size alone, so that threads do not change the rounding.
         n_pieces = 1 if len(slots) < 40_000 else 2 if len(slots) < 400_000 else 8
         edges = np.linspace(0, len(slots), n_pieces + 1).astype(int)
         pieces = [slice(*pair) for pair in pairwise(edges)]
         mass = np.sum(run_all(fill, pieces, min(self.threads_for(shape), n_pieces)), axis=0)
         if not len(shape.covariates):
             features[:, 0] = 1
-        weights = self.placed[first:last]
-        return Design(classes, features, weights, self.tiles, np.append(exposure, mass))
+        return Design(shape, classes, features, slot_weights, self.tiles, np.append(exposure, mass))
 
-    def solve(self, shape: Shape, start: Array | None = None, tol: float = 1e-7) -> Solution:
+    def solve(self, shape: Shape, start: FloatArray | None, tol: float = TOLERANCE) -> Solution:
         """Maximise over the coefficients, from those in `start` if given."""
         size = (self.n_classes, self.n_columns(shape))
         coefs = start.copy() if start is not None and start.shape == size else np.zeros(size)
@@ -247,7 +252,7 @@ class Problem:
             return maximise.py_func(TorchDesign(features, weights, self.device), *task, tol)
 
         n_threads = self.threads_for(shape) if self.device == "cpu" else 1
-        results: list[Any] = []
+        results: list[tuple[float, int]] = []
         for design in self.designs(shape):
             results += run_all(partial(solve_class, design), design.classes, n_threads)
         values, steps = zip(*results, strict=True)

@@ -1,23 +1,23 @@
 """Gaussian kernels, which are summed over the records within their reach."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import Array, FloatArray, IntArray, ParallelArrays, StampArray, slices
 from sktpp._utils.compilation import compiled
 from sktpp._utils.ragged import run_offsets, run_ranges, search_runs
 from sktpp.base import Rows
-from sktpp.hawkes.kernel import Bookmarks, HawkesHazard, Kernel, Sources
+from sktpp.hawkes.kernel import HawkesHazard, Kernel, Output, Parents, Reader, Sources
 
 _REACH = 6.0
 """A Gaussian counts as 0 beyond this many standard deviations."""
+_MOST_SUMS = 2**20
+"""How many sums are held at once, which keeps them to a few megabytes."""
 
 
 @compiled
@@ -25,11 +25,11 @@ def _sum_gaussians(
     records: tuple[Array, ...],
     rows: tuple[Array, ...],
     stamps_per_unit: float,
-    means: Array,
+    means: FloatArray,
     std: float,
-    start: Array,
-    width: Array,
-    out: Array,
+    start: FloatArray,
+    width: FloatArray,
+    out: FloatArray,
 ) -> None:
     """Add each standard Gaussian at `start`, or its integral over a `width`, to `out`."""
     times, types, codes, strengths = records
@@ -42,7 +42,8 @@ def _sum_gaussians(
                     break
                 strength = strengths[position] if len(strengths) else 1.0
                 for part in range(len(means)):
-                    low, value = (lag - means[part]) / std, 0.0
+                    low = (lag - means[part]) / std
+                    value = 0.0
                     if width.size and width[row, node] < 1e-6 * std:
                         # So short a stretch would be lost in the difference of two erfs.
                         if abs(low) < _REACH:
@@ -59,47 +60,41 @@ def _sum_gaussians(
 
 
 @dataclass(frozen=True)
-class Recent:
-    """Histories as stretches of records, from `firsts` to `stops`, seen from `origins`."""
+class Recent(ParallelArrays):
+    """Histories as stretches of the sources, from `firsts` to `stops`, seen from `origins`."""
 
-    times: Array
-    types: Array
     sources: Sources
-    stamps_per_unit: float
-    firsts: Array
-    stops: Array
-    origins: Array
+    firsts: IntArray
+    stops: IntArray
+    origins: StampArray
 
     @classmethod
-    def of(cls, rows: Rows, sources: Sources) -> Recent:
+    def of(cls, rows: Rows, sources: Sources) -> Self:
         """Return the histories of rows."""
-        store, bounds = rows.store, (rows.first, rows.stop.astype(np.int64), rows.origin)
-        return cls(store.times, store.types, sources, store.clock.stamps_per_unit, *bounds)
+        return cls(sources, rows.first, rows.stop.astype(np.int64), rows.origin)
 
-    def __getitem__(self, rows: Any) -> Recent:
-        return replace(
-            self, firsts=self.firsts[rows], stops=self.stops[rows], origins=self.origins[rows]
-        )
-
-    def extended(self, gaps: Array, types: Array, strengths: Array, reach: float) -> Recent:
+    def extended(
+        self, gaps: FloatArray, types: IntArray, strengths: FloatArray, reach: float
+    ) -> Self:
         """Return copies with one more event each, at time 0, and without what is out of reach."""
-        oldest = self.origins + (gaps - reach) * self.stamps_per_unit
-        firsts = search_runs(self.times, self.firsts, self.stops, oldest)
-        lengths, old = self.stops - firsts, self.sources
-        records, ends = run_ranges(firsts, lengths), np.cumsum(lengths)
-        times = (self.times[records] - np.repeat(self.origins, lengths)) / self.stamps_per_unit
+        old = self.sources
+        oldest = self.origins + (gaps - reach) * old.stamps_per_unit
+        firsts = search_runs(old.times, self.firsts, self.stops, oldest)
+        lengths = self.stops - firsts
+        records = run_ranges(firsts, lengths)
+        ends = np.cumsum(lengths)
+        times = (old.times[records] - np.repeat(self.origins, lengths)) / old.stamps_per_unit
         kept = old.strengths[records] if len(old.strengths) else np.ones(len(records))
-        codes = np.arange(old.n_types + 1, dtype=np.int32)
-        offsets = run_offsets(lengths + 1)
-        return Recent(
-            np.insert(times - np.repeat(gaps, lengths), ends, 0),
-            np.insert(old.codes[self.types[records]], ends, types),
-            Sources(codes, old.n_types, np.insert(kept, ends, strengths)),
-            1.0,
-            offsets[:-1],
-            offsets[1:],
-            np.zeros(len(gaps)),
+        new = Sources(
+            times=np.insert(times - np.repeat(gaps, lengths), ends, 0),
+            types=np.insert(old.codes[old.types[records]], ends, types),
+            offsets=run_offsets(lengths + 1),
+            codes=np.arange(old.n_types + 1, dtype=np.int32),
+            strengths=np.insert(kept, ends, strengths),
+            n_types=old.n_types,
+            stamps_per_unit=1.0,
         )
+        return type(self)(new, new.offsets[:-1], new.offsets[1:], np.zeros(len(gaps)))
 
 
 class GaussianKernel(Kernel):
@@ -112,17 +107,18 @@ class GaussianKernel(Kernel):
         self.masses = ndtr(self.means / self.std)
         self.reach = self.means[-1] + _REACH * self.std
 
-    def densities(self, lags: Array) -> Array:
+    def densities(self, lags: FloatArray) -> FloatArray:
         scores = (lags[..., None] - self.means) / self.std
         return np.exp(-(scores**2) / 2) / (self.std * np.sqrt(2 * np.pi) * self.masses)
 
-    def sums(self, recent: Recent, start: Array, width: Array | None) -> Array:
+    def sums(self, recent: Recent, start: FloatArray, width: FloatArray | None) -> FloatArray:
         """Return the kernels, or their integrals, as ``(n_rows, n_times, n_parts, n_types)``."""
-        out = np.zeros((*start.shape, self.n_parts, recent.sources.n_types + 1))
+        sources = recent.sources
+        out = np.zeros((*start.shape, self.n_parts, sources.n_types + 1))
         _sum_gaussians(
-            (recent.times, recent.types, recent.sources.codes, recent.sources.strengths),
+            (sources.times, sources.types, sources.codes, sources.strengths),
             (recent.firsts, recent.stops, recent.origins),
-            recent.stamps_per_unit,
+            sources.stamps_per_unit,
             self.means,
             self.std,
             np.array(start, order="C"),
@@ -131,64 +127,61 @@ class GaussianKernel(Kernel):
         )
         return out[..., :-1] / self.masses[:, None]
 
-    def fill(
-        self, rows: Rows, sources: Sources, weights: Array, slots: Array, out: Array, scale: float
-    ) -> Array:
+    def fill(self, rows: Rows, sources: Sources, weights: FloatArray, out: Output) -> FloatArray:
+        n_tiles, _, tile = out.features.shape
         mass = np.zeros((self.n_parts, sources.n_types))
-        size = max(1, 2**20 // mass.size)
-        for first in range(0, len(rows), size):
-            part, where = rows[first : first + size], slots[first : first + size]
-            begin, width = part.elapsed, part.waits
+        for chunk in slices(len(rows), _MOST_SUMS // mass.size):
+            part = rows[chunk]
+            recent = Recent.of(part, sources)
+            start, width = part.elapsed[:, None], part.waits[:, None]
             if len(weights):
-                integrals = self.sums(Recent.of(part, sources), begin[:, None], width[:, None])
-                mass += np.tensordot(weights[first : first + size], integrals[:, 0], 1)
-            wanted = (where >= 0) & (where < len(out) * out.shape[2])
-            sums = self.sums(Recent.of(part[wanted], sources), (begin + width)[wanted, None], None)
-            tiles, lanes = np.divmod(where[wanted], out.shape[2])
-            out[tiles, 1:, lanes] = sums.reshape(len(tiles), mass.size) * scale
+                mass += np.tensordot(weights[chunk], self.sums(recent, start, width)[:, 0], 1)
+            wanted = (out.slots[chunk] >= 0) & (out.slots[chunk] < n_tiles * tile)
+            sums = self.sums(recent[wanted], (start + width)[wanted], None)
+            tiles, lanes = np.divmod(out.slots[chunk][wanted], tile)
+            out.features[tiles, 1:, lanes] = sums.reshape(len(tiles), mass.size) * out.scale
         return mass
 
-    def hazard(
-        self, rows: Rows, sources: Sources, baseline: Array, components: Array, bookmarks: Bookmarks
-    ) -> GaussianHazard:
-        return GaussianHazard(self, Recent.of(rows, sources), baseline, components)
+    def reader(self, sources: Sources, components: FloatArray) -> Reader:
+        def read(rows: Rows, baseline: FloatArray) -> GaussianHazard:
+            return GaussianHazard(self, Recent.of(rows, sources), baseline, components)
 
-    def candidates(
-        self, rows: Rows, sources: Sources, latest: Array
-    ) -> Iterator[tuple[Array, Array]]:
-        store, first, which, records = rows.store, rows.first, np.arange(len(rows)), latest
-        while len(which) and len(store.times):
-            lags = store.clock.between(store.times[records], rows.until[which])
+        return read
+
+    def candidates(self, rows: Rows, sources: Sources, latest: IntArray) -> Iterator[Parents]:
+        first = rows.first
+        which, records = np.arange(len(rows)), latest
+        while len(which) and len(sources.times):
+            lags = rows.store.clock.between(sources.times[records], rows.until[which])
             near = (records >= first[which]) & (lags < self.reach)
             which, records = which[near], records[near]
             yield which, records
             records = records - 1
 
 
+@dataclass(eq=False)
 class GaussianHazard(HawkesHazard):
     """Rates that are summed afresh over each row's recent records."""
 
     per_row = ("recent", "baseline")
 
-    def __init__(
-        self, kernel: GaussianKernel, recent: Recent, baseline: Array, components: Array
-    ) -> None:
-        self.kernel, self.recent = kernel, recent
-        self.baseline, self.components = baseline, components
+    kernel: GaussianKernel
+    recent: Recent
+    baseline: FloatArray
+    components: FloatArray
 
-    def excited(self, gaps: Array, types: Array, strengths: Array) -> GaussianHazard:
-        recent = self.recent.extended(gaps, types, strengths, self.kernel.reach)
-        return GaussianHazard(self.kernel, recent, self.baseline, self.components)
+    def excited(self, gaps: FloatArray, types: IntArray, strengths: FloatArray) -> Self:
+        return replace(self, recent=self.recent.extended(gaps, types, strengths, self.kernel.reach))
 
-    def _excited(self, start: Array, width: Array | None) -> Array:
+    def _excitation(self, start: FloatArray, width: FloatArray | None) -> FloatArray:
         sums = self.kernel.sums(self.recent, start, width)
         return np.tensordot(sums, self.components, ((2, 3), (0, 2)))
 
-    def rates(self, times: Array) -> Array:
-        return self.baseline[:, None] + self._excited(times, None)
+    def rates(self, times: FloatArray) -> FloatArray:
+        return self.baseline[:, None] + self._excitation(times, None)
 
-    def integrals(self, start: Array, width: Array) -> Array:
-        return self.baseline[:, None] * width[..., None] + self._excited(start, width)
+    def integrals(self, start: FloatArray, width: FloatArray) -> FloatArray:
+        return self.baseline[:, None] * width[..., None] + self._excitation(start, width)
 
-    def smooth_for(self, times: Array) -> Array:
-        return np.where(times < self.kernel.reach, 4 * self.kernel.std, np.inf)
+    def smooth_for(self, times: FloatArray) -> FloatArray:
+        return np.where(times < self.kernel.reach, 4 * self.kernel.std, np.inf)  # One peak's width.

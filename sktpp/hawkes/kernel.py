@@ -1,40 +1,50 @@
 """What a family of Hawkes kernels provides, and the records that it is summed over."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray, StampArray
 from sktpp.base import Hazard, Rows, State
-
-Bookmarks = dict[Hashable, tuple[Array, ...]]
-"""Where a kernel notes how far it has read, so that the next sorted rows go on from there."""
 
 
 @dataclass(frozen=True)
 class Sources:
-    """The records as causes of later events.
+    """The records as causes of later events. The first three arrays are as in `Store`.
 
     Attributes
     ----------
     codes : ndarray
-        Maps the store's vocabulary to the model's types; `n_types` excites nothing.
+        Maps `types` to the model's types; `n_types` excites nothing.
     strengths : ndarray of shape (n_records,), or empty
         How much each record's marks scale its excitation; empty without marks.
     """
 
-    codes: Array
+    times: StampArray
+    types: IntArray
+    offsets: IntArray
+    codes: IntArray
+    strengths: FloatArray
     n_types: int
-    strengths: Array
+    stamps_per_unit: float
+
+
+class Output(NamedTuple):
+    """Where rows' kernel sums go, times `scale`. A row whose slot is out of range is skipped."""
+
+    features: FloatArray  # (n_tiles, 1 + n_parts * n_types, tile); column 0 is the baseline's.
+    slots: IntArray
+    scale: float
 
 
 class HawkesHazard(Hazard):
     """A hazard that holds all that its process remembers."""
 
+    baseline: FloatArray
+
     @abstractmethod
-    def excited(self, gaps: Array, types: Array, strengths: Array) -> HawkesHazard:
+    def excited(self, gaps: FloatArray, types: IntArray, strengths: FloatArray) -> Self:
         """Return the hazard after one more event in each row."""
 
 
@@ -43,49 +53,46 @@ class HawkesState(State):
     """A hazard, and the function that turns marks into strengths."""
 
     current: HawkesHazard
-    strengths: Callable[[Array], Array]
+    strengths: Callable[[FloatArray], FloatArray]
 
     def hazard(self) -> Hazard:
         return self.current
 
-    def after(self, which: Array, gaps: Array, types: Array, marks: Array) -> HawkesState:
-        return replace(
-            self, current=self.current[which].excited(gaps, types, self.strengths(marks))
-        )
+    def after(self, which: IntArray, gaps: FloatArray, types: IntArray, marks: FloatArray) -> Self:
+        hazard = self.current[which].excited(gaps, types, self.strengths(marks))
+        return replace(self, current=hazard)
+
+
+Reader = Callable[[Rows, FloatArray], HawkesHazard]
+"""Makes the hazard of rows and their baselines. The rows are sorted, also from call to call."""
+Parents = tuple[IntArray, IntArray]
+"""The positions of some rows, and of one record for each."""
 
 
 class Kernel(ABC):
-    """A few densities over the lag, of which each pair of types has its own mix."""
+    """A few densities over the lag, its parts, of which each pair of types has its own mix."""
 
     n_parts: int
 
     @abstractmethod
-    def densities(self, lags: Array) -> Array:
+    def densities(self, lags: FloatArray) -> FloatArray:
         """Return each part's density, along a new last axis."""
 
     @abstractmethod
-    def fill(
-        self, rows: Rows, sources: Sources, weights: Array, slots: Array, out: Array, scale: float
-    ) -> Array:
-        """Sum the kernels over each sorted row's history.
+    def fill(self, rows: Rows, sources: Sources, weights: FloatArray, out: Output) -> FloatArray:
+        """Sum the kernels over each sorted row's history, at its outcome, into `out`.
 
-        The sums at a row's outcome, times `scale`, go to its slot of `out`, whose shape is
-        ``(n_tiles, 1 + n_parts * n_types, tile)``, from column 1 on. A slot out of range is
-        skipped. Returns the weighted integrals over all rows' waits, as ``(n_parts, n_types)``;
+        Returns the weighted integrals over all rows' waits, as ``(n_parts, n_types)``;
         with empty `weights` they are not wanted, and are 0.
         """
 
     @abstractmethod
-    def hazard(
-        self, rows: Rows, sources: Sources, baseline: Array, components: Array, bookmarks: Bookmarks
-    ) -> HawkesHazard:
-        """Return the hazard of sorted rows, given each row's baseline per class."""
+    def reader(self, sources: Sources, components: FloatArray) -> Reader:
+        """Return a reader that starts at the first record."""
 
     @abstractmethod
-    def candidates(
-        self, rows: Rows, sources: Sources, latest: Array
-    ) -> Iterator[tuple[Array, Array]]:
-        """Yield some rows and a record each, until each row's likeliest parent has been among them.
+    def candidates(self, rows: Rows, sources: Sources, latest: IntArray) -> Iterator[Parents]:
+        """Yield possible parents, until each row's likeliest has been among them.
 
         `latest` is the last record strictly before each row's outcome, or -1.
         """

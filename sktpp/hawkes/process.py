@@ -11,15 +11,16 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
-from sktpp._utils.ragged import search_runs
+from sktpp._utils.scaling import divide, mean_and_spread, standardise
 from sktpp._utils.threads import count_threads
 from sktpp.base import BasePointProcess, Hazard, Rows, Table
+from sktpp.hawkes.causes import find_causes
 from sktpp.hawkes.fitting import Problem, Shape, Solution
-from sktpp.hawkes.kernel import Bookmarks, HawkesState, Kernel, Sources
+from sktpp.hawkes.kernel import HawkesState, Kernel, Sources
 from sktpp.hawkes.parameters import spectral_radius
-from sktpp.hawkes.search import search_effects
+from sktpp.hawkes.search import Effects, search_decay, search_effects
 from sktpp.hawkes.sensitivity import Coordinates, standard_errors
 from sktpp.hawkes.solver import MAX_ITER
 from sktpp.history.checks import require_outcomes
@@ -29,10 +30,13 @@ from sktpp.process.labels import read_labels
 from sktpp.process.ticks import centred_in_ticks
 
 _MOST_EXPONENT = 30.0
+"""Caps the effect of marks or covariates far beyond those in training, to keep rates finite."""
+_MOST_SUMS = 2**19
+"""How many kernel sums are held at once, which keeps a step's arrays to a few megabytes."""
 
 
 class BaseHawkes(BasePointProcess):
-    """Base of Hawkes processes. A subclass chooses the kernel, in `_solve`."""
+    """Base of Hawkes processes. A subclass chooses the kernel, in `_choose_kernel`."""
 
     _uses_covariates = True
     _uses_values = True
@@ -48,53 +52,43 @@ class BaseHawkes(BasePointProcess):
     l2: float
     n_jobs: int | None
     device: str
-    components_: Array
-    mark_coef_: Array
-    _covariate_coef_: Array
+    components_: FloatArray
+    mark_coef_: FloatArray
+    _covariate_coef_: FloatArray
 
     @abstractmethod
-    def _solve(
-        self, problem: Problem, shape: Any, start: Array | None
-    ) -> tuple[Solution, Coordinates]:
-        """Choose and keep a kernel. `shape` makes a `Shape` of one, with the starting effects."""
+    def _choose_kernel(self, rows: Rows) -> Kernel | tuple[float, float]:
+        """Return the kernel to fit with, or the limits between which to learn a decay."""
+
+    def _keep_kernel(self, kernel: Kernel, errors: FloatArray) -> None:
+        """Keep what the fit has learned of the kernel, given the errors of its `Coordinates`."""
 
     @abstractmethod
     def _kernel(self) -> Kernel:
         """Return the fitted kernel."""
 
-    def _fit(self, table: Table, classes: Array, weights: Array) -> None:
+    def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
         table = replace(table, rows=centred_in_ticks(table.rows, table.ticks))
-        store = table.rows.store
         marks, centres, spreads, known = _standardise_marks(table.rows)
-        n_covariates = table.covariates.shape[1]
         problem = Problem(
             table,
             classes,
             weights,
             len(self.classes_),
-            Sources(self.vocabulary_.type_codes(store), len(self.types_), np.zeros(0)),
+            self._sources(table.rows.store, with_marks=False),
             marks,
-            self.mean_gap_,
-            self._watched_ / self.mean_gap_,
-            float(self.l1),
-            float(self.l2),
-            count_threads(self.n_jobs),
-            "cpu" if self.device == "auto" else self.device,
+            scale=self.mean_gap_,
+            exposure=self._watched_ / self.mean_gap_,
+            l1=float(self.l1),
+            l2=float(self.l2),
+            n_threads=count_threads(self.n_jobs),
+            device="cpu" if self.device == "auto" else self.device,
         )
-        start, effects = None, (np.zeros(len(spreads)), np.zeros(n_covariates))
-        if hasattr(self, "components_"):
-            adjacency = self.components_.swapaxes(0, 1).reshape(len(self.classes_), -1)
-            start = np.column_stack([self.baseline_ * self.mean_gap_, adjacency])
-            effects = self.mark_coef_ * np.nan_to_num(spreads, posinf=0), self._covariate_coef_
-        solution, coordinates = self._solve(problem, lambda kernel: Shape(kernel, *effects), start)
-        if len(spreads) or n_covariates:
-            solution = search_effects(problem, solution, coordinates)
+        coordinates = Coordinates.for_problem(problem, self._choose_kernel(table.rows))
+        solution = self._solve(problem, coordinates, spreads)
         if solution.n_iter >= MAX_ITER:
-            warnings.warn(
-                f"The fit stopped after {MAX_ITER} Newton steps. Use fewer decays, or set l2.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+            message = f"The fit stopped after {MAX_ITER} Newton steps. Use fewer decays, or set l2."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         errors, shape_errors = standard_errors(problem, solution, coordinates)
 
         # Scale the marks' effect to average 1, so that the adjacency keeps its meaning.
@@ -104,18 +98,30 @@ class BaseHawkes(BasePointProcess):
         self._set_parameters(coefs[:, 0] / self.mean_gap_, components * average)
         self.baseline_se_ = errors[:, 0] / self.mean_gap_
         self.adjacency_se_ = errors[:, 1:] * average
-        self.mark_coef_ = shape.marks / spreads
+        self.mark_coef_ = divide(shape.marks, spreads)
         self.mark_offset_ = float(self.mark_coef_ @ centres + np.log(average))
         self._mark_means_ = centres
         self._covariate_coef_ = shape.covariates
-        self.min_rate_ = 0.5 * weights.min() / self._watched_
+        self.min_rate_ = 0.5 * weights.min() / self._watched_  # Half an event in all that time.
         self.n_iter_ = solution.n_iter
         self._keep_kernel(shape.kernel, shape_errors)
 
-    def _keep_kernel(self, kernel: Any, errors: Array) -> None:
-        """Keep what the fit has learned of the kernel."""
+    def _solve(self, problem: Problem, coordinates: Coordinates, spreads: FloatArray) -> Solution:
+        """Maximise the likelihood, from the last fit if it was kept. `spreads` are the marks'."""
+        start = None
+        effects: Effects = np.zeros(len(spreads)), np.zeros(problem.table.covariates.shape[1])
+        if hasattr(self, "components_"):
+            adjacency = self.components_.swapaxes(0, 1).reshape(len(self.classes_), -1)
+            start = np.column_stack([self.baseline_ * self.mean_gap_, adjacency])
+            effects = self.mark_coef_ * spreads, self._covariate_coef_
+        if coordinates.kernel is None:
+            solution = search_decay(problem, effects, *coordinates.bounds[0])
+        else:
+            solution = problem.solve(Shape(coordinates.kernel, *effects), start)
+        has_effects = any(len(each) for each in effects)
+        return search_effects(problem, solution, coordinates) if has_effects else solution
 
-    def _set_parameters(self, baseline: Array, components: Array) -> None:
+    def _set_parameters(self, baseline: FloatArray, components: FloatArray) -> None:
         self.baseline_ = baseline
         self.components_ = components
         self.adjacency_ = components.sum(axis=0)
@@ -134,35 +140,35 @@ class BaseHawkes(BasePointProcess):
         check_is_fitted(self)
         return pd.Series(self._covariate_coef_ / self.covariates_.scales, self.covariates_.names)
 
-    def _sources(self, store: Store) -> Sources:
-        strengths = self._strengths(store.values) if len(self.mark_coef_) else np.zeros(0)
-        return Sources(self.vocabulary_.type_codes(store), len(self.types_), strengths)
+    def _sources(self, store: Store, with_marks: bool = True) -> Sources:
+        has_marks = with_marks and len(self.mark_coef_)
+        strengths = self._strengths(store.values) if has_marks else np.zeros(0)
+        records = store.times, store.types, store.offsets, self.vocabulary_.type_codes(store)
+        return Sources(*records, strengths, len(self.types_), store.clock.stamps_per_unit)
 
-    def _strengths(self, marks: Array) -> Array:
+    def _strengths(self, marks: FloatArray) -> FloatArray:
         marks = np.where(np.isnan(marks), self._mark_means_, marks)
         return np.exp(np.minimum(marks @ self.mark_coef_ - self.mark_offset_, _MOST_EXPONENT))
 
-    def _baselines(self, covariates: Array) -> Array:
+    def _baselines(self, covariates: FloatArray) -> FloatArray:
         exponents = np.minimum(covariates @ self._covariate_coef_, _MOST_EXPONENT)
         return np.exp(exponents)[:, None] * self.baseline_
 
-    def _hazards(self, table: Table) -> Iterator[tuple[Array, Hazard]]:
-        kernel, sources = self._kernel(), self._sources(table.rows.store)
-        size = max(256, 2**19 // (kernel.n_parts * max(len(self.classes_), 16)))
-        bookmarks: Bookmarks = {}
-        for first in range(0, len(table.rows), size):
-            part = table[first : first + size]
-            baseline = self._baselines(part.covariates)
-            hazard = kernel.hazard(part.rows, sources, baseline, self.components_, bookmarks)
+    def _hazards(self, table: Table) -> Iterator[tuple[IntArray, Hazard]]:
+        read = self._kernel().reader(self._sources(table.rows.store), self.components_)
+        # The floors allow for each chunk's fixed time, and each row's fixed memory.
+        size = max(256, _MOST_SUMS // (len(self.components_) * max(len(self.classes_), 16)))
+        for chunk in slices(len(table), size):
+            part = table[chunk]
+            hazard = read(part.rows, self._baselines(part.covariates))
             hazard.min_rate = self.min_rate_
-            yield first + np.arange(len(part.rows)), hazard
+            yield chunk.start + np.arange(len(part)), hazard
 
     def _start(self, table: Table) -> HawkesState:
-        sources, baseline = self._sources(table.rows.store), self._baselines(table.covariates)
-        hazard = self._kernel().hazard(table.rows, sources, baseline, self.components_, {})
-        return HawkesState(hazard, self._strengths)
+        read = self._kernel().reader(self._sources(table.rows.store), self.components_)
+        return HawkesState(read(table.rows, self._baselines(table.covariates)), self._strengths)
 
-    def kernels(self, lags: Any) -> Array:
+    def kernels(self, lags: Any) -> FloatArray:
         """Return the rate that one event adds after `lags`, as ``(lags, classes, types)``.
 
         Lags and rates are in the unit that the model was fitted in.
@@ -189,50 +195,18 @@ class BaseHawkes(BasePointProcess):
         if table.rows.store.schema.target == "count":
             raise ValueError("causes needs one row per event. Build X with target='event'.")
         classes = self.vocabulary_.encode(table.rows, read_labels(y, X, own_rows))
-        events = np.flatnonzero(classes >= 0)
-        table, classes, outcomes = table[events], classes[events], table.rows.outcome
-        rows, store = table.rows, table.rows.store
-        rates, gaps = np.empty(len(rows)), rows.gaps
-        for positions, hazard in process.hazards(table, 1):
-            own = np.arange(len(positions)), 0, classes[positions]
-            rates[positions] = hazard.hazard.rates(gaps[positions, None])[own]
-
-        kernel, sources = self._kernel(), self._sources(store)
-        latest = search_runs(store.times, rows.first, rows.stop, rows.until) - 1
-        components = np.pad(self.components_, ((0, 0), (0, 0), (0, 1)))
-        best, parents = np.zeros(len(rows)), np.full(len(X), -1)
-        for which, records in kernel.candidates(rows, sources, latest):
-            lags = store.clock.between(store.times[records], rows.until[which])
-            pairs = components[:, classes[which], sources.codes[store.types[records]]]
-            pulls = (kernel.densities(lags) * pairs.T).sum(axis=1)
-            pulls *= sources.strengths[records] if len(sources.strengths) else 1
-            wins = pulls > best[which]
-            best[which[wins]], parents[events[which[wins]]] = pulls[wins], records[wins]
-
-        background, chance = np.full((2, len(X)), np.nan)
-        baseline = self._baselines(table.covariates)[np.arange(len(rows)), classes]
-        background[events] = np.divide(baseline, rates, out=np.ones(len(rows)), where=rates > 0)
-        chance[events] = np.divide(best, rates, out=np.zeros(len(rows)), where=rates > 0)
-        return pd.DataFrame(
-            {
-                "event": store.label_of(outcomes),
-                "background": background,
-                "parent": store.label_of(parents),
-                "parent_probability": chance,
-            },
-            index=X.index,
-        )
+        sources = self._sources(table.rows.store)
+        causes = find_causes(process, table, classes, self._kernel(), sources, self.components_)
+        return causes.set_axis(X.index)
 
 
-def _standardise_marks(rows: Rows) -> tuple[Array, Array, Array, Array]:
+def _standardise_marks(rows: Rows) -> tuple[FloatArray, FloatArray, FloatArray, IntArray]:
     """Return all records' standardised marks, the means and spreads, and the records known."""
     values = rows.store.values
     if not values.shape[1]:
         return values, np.zeros(0), np.zeros(0), np.zeros(0, np.intp)
     known = rows.known_records()
-    frame = pd.DataFrame(values[known])
-    centres = frame.mean().fillna(0).to_numpy()
-    spreads = frame.std(ddof=0).where(frame.max() > frame.min(), np.inf).to_numpy()
+    centres, spreads = mean_and_spread(values[known])
     marks = np.zeros(values.shape)
-    marks[known] = np.nan_to_num((values[known] - centres) / spreads)
+    marks[known] = standardise(values[known], centres, spreads)
     return marks, centres, spreads, known

@@ -1,83 +1,102 @@
-"""Maximising the profile likelihood over the decay and the effects of marks and covariates."""
+"""Maximising the profile likelihood over the decay and the effects of marks and covariates.
 
-from dataclasses import replace
+The sample sizes, margins and tolerances were chosen by hand. Tolerances are in log-likelihood.
+"""
+
+from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 from scipy.optimize import minimize
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.fitting import Problem, Shape, Solution
 from sktpp.hawkes.sensitivity import Coordinates, profile_gradient
+from sktpp.hawkes.solver import TOLERANCE
 
 _GRID_STEP = 0.8
 """Spacing of the trial decays, in natural logarithms."""
+_FINE = 1e-6
+"""Points of the profile that differ by less are equally good."""
+Effects = tuple[FloatArray, FloatArray]
+"""The `marks` and `covariates` of a `Shape`."""
 
 
-def search_decay(problem: Problem, shape: Shape, slowest: float, fastest: float) -> Solution:
-    """Find the decay of the highest likelihood, of all between two rates.
+def search_decay(problem: Problem, effects: Effects, low: float, high: float) -> Solution:
+    """Find the decay of the highest likelihood, of all whose logarithm is between two limits.
 
     The profile can have several peaks. A grid is tried on a sample of the rows, and the points
     that are not clearly beaten on ever larger samples. Each remaining peak is then climbed.
     """
-    low, high = np.log(slowest), np.log(fastest)
     grid = np.linspace(low, high, int((high - low) / _GRID_STEP) + 3)
-    n_coefs, n_rows = problem.n_classes * problem.n_columns(shape), len(problem.classes)
+    n_rows = len(problem.classes)
+    n_coefs = problem.n_classes * (1 + problem.sources.n_types)
+    # The first sample has a few rows per coefficient, within limits.
     fraction = max(1500, min(8 * n_coefs, 100 * problem.n_classes)) / n_rows
     alive = np.arange(len(grid))
     while True:
-        profile = _Profile(problem if fraction > 0.5 else problem.sample(fraction), shape)
+        sample = problem if fraction > 0.5 else problem.sample(fraction)
+        profile = _Profile(sample, effects, low, high)
         values = np.full(len(grid), -np.inf)
-        values[alive] = [profile(point, 0.01) for point in grid[alive]]
+        values[alive] = [profile.solve(point, tol=0.01).value for point in grid[alive]]
         # Allow for chance, and for a peak that lies between two points.
         margin = 8 + 2 * n_coefs**0.5 + 0.1 * np.ptp(values[alive])
-        if len(profile.problem.classes) < min(4 * n_coefs, n_rows):
-            # So small a sample flatters a decay by up to 1/2 for each coefficient in use.
+        if len(sample.classes) < min(4 * n_coefs, n_rows):
+            # So small a sample overrates a decay by up to 1/2 for each coefficient in use.
             margin += np.count_nonzero(profile.tried[grid[values.argmax()]][1].coefs) / 2
         alive = np.flatnonzero(values > values.max() - margin)
-        if profile.problem is problem or alive[-1] - alive[0] <= 2:
+        if sample is problem or alive[-1] - alive[0] <= 2:
             break
         fraction *= 5
 
     padded = np.pad(values, 1, constant_values=-np.inf)
-    peaks = alive[(values[alive] > padded[alive] + 1e-6) & (values[alive] >= padded[alive + 2])]
-    peaks = peaks[np.argsort(-values[peaks])][:4] if len(peaks) else [np.argmax(values)]
-    if profile.problem is problem:
-        for peak in peaks:
-            profile.climb(grid[peak], grid[1] - grid[0], low, high, 1e-6)
+    peaks = alive[(values[alive] > padded[alive] + _FINE) & (values[alive] >= padded[alive + 2])]
+    peaks = peaks[np.argsort(-values[peaks])] if len(peaks) else [np.argmax(values)]
+    if sample is problem:
+        for peak in peaks[:4]:
+            profile.climb(grid[peak], grid[1] - grid[0], _FINE)
         return profile.best()
-    profile.climb(grid[peaks[0]], grid[1] - grid[0], low, high, 0.05)
+    # One peak is left. Find it roughly on the sample, and go on from there with all the rows.
+    profile.climb(grid[peaks[0]], grid[1] - grid[0], enough=0.05)
     rough = profile.best()
-    profile = _Profile(problem, shape, rough.coefs)
-    profile.climb(np.log(rough.shape.kernel.decays[0]), 0.1, low, high, 1e-6)
+    decay = cast(ExponentialKernel, rough.shape.kernel).decays[0]
+    profile = _Profile(problem, effects, low, high, rough.coefs)
+    profile.climb(np.log(decay), step=0.1, enough=_FINE)
     return profile.best()
 
 
+@dataclass
 class _Profile:
-    """The maximised log-likelihood as a function of the log decay, remembered where tried."""
+    """The best solution at each log decay from `low` to `high`, kept with its tolerance."""
 
-    def __init__(self, problem: Problem, shape: Shape, start: Array | None = None) -> None:
-        self.problem, self.shape, self.start = problem, shape, start
-        self.tried: dict[float, tuple[float, Solution]] = {}
+    problem: Problem
+    effects: Effects
+    low: float
+    high: float
+    start: FloatArray | None = None
+    tried: dict[float, tuple[float, Solution]] = field(default_factory=dict)
 
-    def __call__(self, point: float, tol: float = 1e-7) -> float:
+    def solve(self, point: float, tol: float) -> Solution:
         nearest = min(self.tried, key=lambda other: abs(other - point), default=None)
         start = self.start
         if nearest is not None:
             accuracy, solution = self.tried[nearest]
-            if abs(nearest - point) < 1e-9 and accuracy <= tol:
-                return solution.value
-            start = solution.coefs if abs(nearest - point) < 1.2 * _GRID_STEP else None
-        shape = replace(self.shape, kernel=ExponentialKernel(np.exp(point)))
+            if abs(nearest - point) < 1e-9 and accuracy <= tol:  # The same point, but for rounding.
+                return solution
+            is_neighbour = abs(nearest - point) < 1.2 * _GRID_STEP
+            start = solution.coefs if is_neighbour else None
+        shape = Shape(ExponentialKernel(np.exp(point)), *self.effects)
         self.tried[point] = tol, self.problem.solve(shape, start, tol)
-        return self.tried[point][1].value
+        return self.tried[point][1]
 
-    def climb(self, point: float, step: float, low: float, high: float, enough: float) -> None:
+    def climb(self, point: float, step: float, enough: float) -> None:
         """Bracket the peak near `point`, then fit parabolas until one promises too little."""
+        low, high = self.low, self.high
         tol = enough / 10
-        points = [max(point - step, low), min(max(point, low + 1e-3), high - 1e-3)]
-        points.append(min(point + step, high))
-        values = [self(each, tol) for each in points]
+        middle = min(max(point, low + 1e-3), high - 1e-3)  # The three points must differ.
+        points = [max(point - step, low), middle, min(point + step, high)]
+        values = [self.solve(each, tol).value for each in points]
         for _ in range(60):
             top = int(np.argmax(values))
             if top in (0, len(points) - 1):
@@ -98,16 +117,15 @@ class _Profile:
                 if -bend * (move**2 + (near * far / 4) ** 2) < enough:
                     return
                 if -bend * move**2 < enough or abs(far) > 30 * abs(near) > 30 * abs(move):
-                    move = far / 20
+                    move = far / 20  # Replace the far point with a closer one.
                 point = middle + move
-            place = int(np.searchsorted(points, point))
-            points.insert(place, point)
-            values.insert(place, self(point, tol))
+            position = int(np.searchsorted(points, point))
+            points.insert(position, point)
+            values.insert(position, self.solve(point, tol).value)
 
     def best(self) -> Solution:
         point = max(self.tried, key=lambda each: self.tried[each][1].value)
-        self(point)
-        return self.tried[point][1]
+        return self.solve(point, TOLERANCE)
 
 
 def search_effects(problem: Problem, start: Solution, coordinates: Coordinates) -> Solution:
@@ -115,7 +133,7 @@ def search_effects(problem: Problem, start: Solution, coordinates: Coordinates) 
     best = latest = start
     root = np.sqrt(problem.totals.sum())  # Makes the curvature about 1.
 
-    def loss(point: Array) -> tuple[float, Array]:
+    def loss(point: FloatArray) -> tuple[float, FloatArray]:
         nonlocal best, latest
         latest = problem.solve(coordinates.shape_at(point / root), latest.coefs)
         best = max(best, latest, key=lambda solution: solution.value)
