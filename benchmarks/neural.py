@@ -248,9 +248,9 @@ def live(_):
     for cls in (GapMixtureEstimator, THPEstimator, VNTPPEstimator):
         model = cls(max_epochs=3, random_state=0, device="cpu").fit(*make_xy(log, **columns))
         table = model.process_.read(make_x(recent, **columns))
-        tape, _, _ = model._tokenize(table, torch.device("cpu"))
+        buffer, _, _ = model.tokenizer_.read(table.rows, model.vocabulary_, torch.device("cpu"))
         with torch.no_grad():
-            bare = timed(partial(model.module_.encode, tape.at(np.arange(101)[None])))[0]
+            bare = timed(partial(model.module_.encode, buffer.at(np.arange(101)[None])))[0]
         for method in (model.predict, model.predict_time):
             ours = timed(lambda method=method: method(make_x(recent, **columns)))[0]
             text = f"{ours * 1e3:.2f} ms; bare forward pass {bare * 1e3:.2f} ms"

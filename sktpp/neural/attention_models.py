@@ -1,15 +1,30 @@
 """Transformer Hawkes and self-attentive Hawkes processes."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import nn
 
 from sktpp._utils.parameters import COUNT, at_least
-from sktpp.base import BasePointProcess, Spans
+from sktpp.base import Spans
 from sktpp.neural.encoders import AttentionEncoder, Encoder
 from sktpp.neural.heads import ClassScores, DecayHead, LinearHead
 from sktpp.neural.process import BaseNeuralProcess
+
+_MOST_CACHED = 2**27
+"""How many numbers a simulation's keys and values may take, which is half a gigabyte."""
+
+
+def build_transformer(model: Any) -> Encoder:
+    """Return the encoder of an estimator that has the parameters of `BaseAttentionProcess`."""
+    return AttentionEncoder(
+        model.hidden_size, model.n_layers, model.n_heads, model.dropout, model.max_history
+    )
+
+
+def most_cached_paths(model: Any) -> int:
+    """Return how many paths' keys and values fit in memory, for such an estimator."""
+    return max(1, _MOST_CACHED // (2 * model.n_layers * model.hidden_size * model.max_history))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -29,13 +44,10 @@ class BaseAttentionProcess(BaseNeuralProcess):
     learning_rate: float = 0.003
 
     def _paths_at_once(self) -> int:
-        keys_and_values = 2 * self.n_layers * self.hidden_size * self.max_history
-        return max(1, min(BasePointProcess._paths_at_once(self), 2**27 // keys_and_values))
+        return min(super()._paths_at_once(), most_cached_paths(self))
 
     def _build_encoder(self) -> Encoder:
-        return AttentionEncoder(
-            self.hidden_size, self.n_layers, self.n_heads, self.dropout, self.max_history
-        )
+        return build_transformer(self)
 
 
 class THPEstimator(BaseAttentionProcess):
@@ -103,7 +115,7 @@ class THPEstimator(BaseAttentionProcess):
     module_ : torch.nn.Module
         The trained network, on the CPU.
     history_ : skorch.history.History
-        Each epoch's `train_loss` and `valid_loss`, per event and in typical gaps.
+        Each epoch's `train_loss` and `valid_loss`, per event and in mean gaps.
     n_iter_ : int
         Number of epochs that the last fit ran.
     """

@@ -15,14 +15,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import IntArray
 from sktpp._utils.parameters import check_heads
 from sktpp._utils.storage import Stored
-from sktpp.neural.branches import Branches
+from sktpp.neural.kv_cache import MASKED, KVCache
 from sktpp.training.batches import to_tensor
 from sktpp.training.noise import Dropout
 
 Memory = tuple[Tensor, ...]
+Output = tuple[Tensor, Any]
+"""The states and the memory, which `step` may keep in a form of its own."""
 
 
 class Encoder(Stored, nn.Module):
@@ -31,7 +33,7 @@ class Encoder(Stored, nn.Module):
     Attributes
     ----------
     window : int
-        The most tokens in a training window.
+        The most tokens in a training segment.
     reach : float
         How many earlier tokens can affect a state.
     """
@@ -39,7 +41,7 @@ class Encoder(Stored, nn.Module):
     window: int
     reach: float = math.inf
 
-    def step(self, inputs: Tensor, ages: Tensor, memory: Any, which: Array) -> tuple[Tensor, Any]:
+    def step(self, inputs: Tensor, ages: Tensor, memory: Any, which: IntArray) -> Output:
         """Continue the memories `which`, repeats allowed, by one token each, as simulation does."""
         chosen = to_tensor(which, inputs.device)
         memory = tuple(each.index_select(0, chosen) for each in memory)
@@ -47,7 +49,7 @@ class Encoder(Stored, nn.Module):
 
 
 class RecurrentEncoder(Encoder):
-    """An LSTM. It trains on windows, and otherwise carries its state through whole sequences."""
+    """An LSTM. It trains on segments, and otherwise carries its state through whole sequences."""
 
     def __init__(self, size: int, n_layers: int, dropout: float, window: int = 96) -> None:
         super().__init__()
@@ -61,7 +63,7 @@ class RecurrentEncoder(Encoder):
         ages: Tensor,
         memory: Memory | None = None,
         lengths: Tensor | None = None,
-    ) -> tuple[Tensor, Memory | None]:
+    ) -> Output:
         if memory and inputs.shape[1] == 1:
             return self._step(inputs, memory)
         start = memory and tuple(each.transpose(0, 1).contiguous() for each in memory)
@@ -76,7 +78,8 @@ class RecurrentEncoder(Encoder):
 
     def _step(self, inputs: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         """Take one token, as simulation does. The fused kernel is slow at that."""
-        state, layers = inputs[:, 0], []
+        state = inputs[:, 0]
+        layers = []
         for layer, weights in enumerate(self.lstm.all_weights):
             state, cell = torch.lstm_cell(state, [each[:, layer] for each in memory], *weights)
             layers.append((state, cell))
@@ -91,8 +94,10 @@ class _Block(Stored, nn.Module):
         super().__init__()
         self.n_heads = n_heads
         self.norms = nn.ModuleList([nn.LayerNorm(size), nn.LayerNorm(size)])
-        self.project, self.merge = nn.Linear(size, 3 * size), nn.Linear(size, size)
-        self.widen, self.narrow = nn.Linear(size, 2 * size), nn.Linear(2 * size, size)
+        self.project = nn.Linear(size, 3 * size)
+        self.merge = nn.Linear(size, size)
+        self.widen = nn.Linear(size, 2 * size)
+        self.narrow = nn.Linear(2 * size, size)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
@@ -112,10 +117,11 @@ class AttentionEncoder(Encoder):
     def __init__(self, size: int, n_layers: int, n_heads: int, dropout: float, window: int) -> None:
         super().__init__()
         check_heads(size, n_heads)
-        self.window, self.reach = window, n_layers * (window - 1)
+        self.window = window
+        self.reach = n_layers * (window - 1)
         self.blocks = nn.ModuleList(_Block(size, n_heads, dropout) for _ in range(n_layers))
         self.norm = nn.LayerNorm(size)
-        self.time_gain = nn.Parameter(torch.full((size,), 0.1))
+        self.time_gain = nn.Parameter(torch.full((size,), 0.1))  # Ages start as a small input.
         axes = torch.arange(size, dtype=torch.float64)
         self.turns: Tensor
         self.register_buffer("turns", 10_000 ** (-(axes // 2 * 2) / size) / (2 * math.pi))
@@ -128,16 +134,18 @@ class AttentionEncoder(Encoder):
         ages: Tensor,
         memory: Memory | None = None,
         lengths: Tensor | None = None,
-    ) -> tuple[Tensor, Memory | None]:
-        x, width = self._add_ages(inputs, ages), inputs.shape[1]
-        n_past, mask = memory[1].shape[1] if memory else 0, None
+    ) -> Output:
+        x = self._add_ages(inputs, ages)
+        width = inputs.shape[1]
+        n_past = memory[1].shape[1] if memory else 0
+        mask = None  # Plain causal attention needs none.
         if memory or width > self.window:
             keys = torch.arange(-n_past, width, device=x.device)
-            lags = keys[n_past:, None] - keys
-            mask = (lags >= 0) & (lags < self.window)
-            mask = mask & (keys >= -memory[0][:, None, None, None]) if memory else mask
-            # On -inf, older releases of torch give NaN where a whole block of keys is masked.
-            mask = torch.where(mask, x.new_zeros(()), -1e30)
+            offsets = keys[n_past:, None] - keys
+            is_shown = (offsets >= 0) & (offsets < self.window)
+            if memory:
+                is_shown = is_shown & (keys >= -memory[0][:, None, None, None])
+            mask = torch.where(is_shown, x.new_zeros(()), MASKED)
         kept: list[Tensor] = []
 
         def attend(projected: Tensor) -> Tensor:
@@ -158,17 +166,18 @@ class AttentionEncoder(Encoder):
         size = int(n_real.max())
         if bool((lengths == width).all()):
             return self.norm(x), (n_real, *(pairs[:, n_past + width - size :] for pairs in kept))
-        lags = torch.arange(-size, 0, device=x.device)
-        places = ((n_past + lengths)[:, None] + lags).clamp(min=0)
+        offsets = torch.arange(-size, 0, device=x.device)
+        places = ((n_past + lengths)[:, None] + offsets).clamp(min=0)
         sequences = torch.arange(len(x), device=x.device)[:, None]
         return self.norm(x), (n_real, *(pairs[sequences, places] for pairs in kept))
 
-    def step(self, inputs: Tensor, ages: Tensor, memory: Any, which: Array) -> tuple[Tensor, Any]:
-        branches = memory if isinstance(memory, Branches) else Branches.of(memory, self.window)
-        x, branches = self._add_ages(inputs, ages), branches.select(which)
+    def step(self, inputs: Tensor, ages: Tensor, memory: Any, which: IntArray) -> Output:
+        cache = memory if isinstance(memory, KVCache) else KVCache.of(memory, self.window)
+        cache = cache.select(which)
+        x = self._add_ages(inputs, ages)
         for layer, block in enumerate(self.blocks):
-            x = block(x, partial(branches.attend, layer))
-        return self.norm(x), replace(branches, n_steps=branches.n_steps + 1)
+            x = block(x, partial(cache.attend, layer))
+        return self.norm(x), replace(cache, n_steps=cache.n_steps + 1)
 
     def _add_ages(self, inputs: Tensor, ages: Tensor) -> Tensor:
         angles = (ages[..., None] * self.turns).frac_().float().mul_(2 * math.pi).add_(self.phases)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-import numpy as np
-import torch
 from torch import nn
 
 from sktpp._utils.parameters import COUNT
@@ -44,16 +42,4 @@ class GapMixtureEstimator(BaseNeuralProcess):
         return RecurrentEncoder(self.hidden_size, self.n_layers, self.dropout)
 
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
-        logs = np.log((spans.low + spans.width / 2)[spans.has_event])
-        anchors = np.quantile(logs, (np.arange(self.n_components) + 0.5) / self.n_components)
-        may_end = bool(np.any(~spans.has_event & (spans.silence > 0)))
-        longest = (spans.low + spans.width).max()
-        is_open = spans.has_event[spans.low + spans.width >= longest / 2].mean() < 0.5
-        return MixtureHead(
-            scores,
-            size,
-            torch.tensor(anchors).float(),
-            (float(logs.min() - 3), float(logs.max() + 0.5 + is_open)),
-            may_end,
-            float(np.log(longest)) if is_open else None,
-        )
+        return MixtureHead(scores, size, spans, self.n_components)

@@ -1,141 +1,161 @@
-"""Running a trained network: each sequence once, in pieces, with its memory carried along."""
+"""Running a trained encoder: each sequence once, in pieces, with its memory carried along."""
 
-from __future__ import annotations
-
-import copy
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sktpp._utils.arrays import Array
-from sktpp._utils.ragged import run_ranges
-from sktpp.base import Hazard, Spans
+from sktpp._utils.arrays import BoolArray, IntArray
+from sktpp.base import Hazard
+from sktpp.neural.encoders import Memory
 from sktpp.neural.network import Network
-from sktpp.neural.tape import Tape
-from sktpp.neural.windows import pack
+from sktpp.neural.numpy_hazard import to_numpy_hazard
+from sktpp.neural.segments import Segments, pack
+from sktpp.neural.token_buffer import TokenBuffer, Tokens
+from sktpp.neural.tokens import Tokenizer
 from sktpp.training.batches import to_tensor
 
-BUDGET = 2**12
+_BUDGET = 2**12
+"""About so many tokens are encoded at once. This and the pieces' lengths were chosen by hand."""
+_PIECE = 256
+"""The length of a piece whose memory a simulation needs. Attention's cost is quadratic in it."""
+
+_Part = tuple[IntArray, tuple[Tensor, ...]]
+"""Some rows, and their states followed by the tensors of their memory."""
+
+
+@dataclass(frozen=True)
+class EncodedRows:
+    """Some rows' states, with all else that their hazard depends on."""
+
+    network: Network
+    tokenizer: Tokenizer
+    states: Tensor
+    last: Tokens
+    covariates: Tensor
+
+    def hazard(self, latent: Tensor | None = None) -> Hazard:
+        """Return the hazard to predict with, or else that of one draw of the latent."""
+        network = self.network
+        summary = network.summarise(self.states) if latent is None else latent
+        hazard = network.hazard(summary, self.last, self.covariates, torch.float64)
+        limit = 1.5 * network.longest  # Training says nothing of waits much longer than its own.
+        return to_numpy_hazard(hazard, limit, self.tokenizer.scale / network.pace, summary.device)
+
+
+def _find_starts(openings: IntArray, lasts: IntArray, reach: float) -> tuple[IntArray, BoolArray]:
+    """Return the first token that affects each sorted row, and if it is past the row before."""
+    starts = np.maximum(openings, lasts - reach).astype(np.int64)
+    return starts, np.append(True, starts[1:] > lasts[:-1])
+
+
+def _encode_in_pieces(
+    network: Network,
+    buffer: TokenBuffer,
+    segments: Segments,
+    length: int,
+    memory: Memory | None = None,
+    keeps_memory: bool = False,
+) -> Iterator[tuple[Segments, BoolArray, Tensor, Memory]]:
+    """Yield each unfinished segment's next piece, whether it is the last, its states and memory.
+
+    The memory after a segment's last piece is right only if `keeps_memory`, which is slower.
+    """
+    while True:
+        if keeps_memory and network.encoder.reach == np.inf:  # Longer pieces cost an LSTM no more.
+            length = max(length, _BUDGET // len(segments.starts))
+        piece = replace(segments, lengths=np.minimum(segments.lengths, length))
+        is_last = segments.lengths <= length
+        lengths = None
+        if keeps_memory:
+            lengths = to_tensor(piece.lengths, buffer.device)
+        elif not is_last.all():
+            lengths = torch.full((len(is_last),), length, device=buffer.device)
+        states, memory = network.encode(piece.tokens(buffer), memory, lengths)
+        yield piece, is_last, states, memory or ()
+        if is_last.all():
+            return
+        segments = Segments(piece.starts + length, segments.lengths - length, piece.first_rows)
+        if is_last.any():
+            segments = segments[~is_last]
+            memory = memory and _take(memory, ~is_last)
 
 
 def row_states(
-    network: Network, tape: Tape, openings: Array, lasts: Array
-) -> Iterator[tuple[Array, Tensor]]:
+    network: Network, buffer: TokenBuffer, openings: IntArray, lasts: IntArray
+) -> Iterator[tuple[IntArray, Tensor]]:
     """Yield the positions of some sorted rows and the encoder's state at their last tokens."""
-    device, reach = tape.device, network.encoder.reach
-    # Tokens beyond an encoder's reach change nothing, so distant rows can start afresh.
-    is_fresh = (np.diff(openings, prepend=-1) != 0) | (np.diff(lasts, prepend=0) > reach)
-    is_fresh |= np.diff(lasts // max(8 * reach, 1), prepend=0) != 0 if reach < np.inf else False
-    edges = np.append(np.flatnonzero(is_fresh), len(lasts))
-    starts = np.maximum(openings[edges[:-1]], lasts[edges[:-1]] - reach).astype(np.int64)
-    lengths = lasts[edges[1:] - 1] - starts + 1
-    piece = 512 if reach == np.inf else max(network.encoder.window, 32)
-
-    found: list[tuple[Array, Tensor]] = []
-    for members in pack(np.minimum(lengths, piece), np.argsort(-lengths, kind="stable"), BUDGET):
-        n_rows = np.diff(edges)[members]
-        rows = run_ranges(edges[members], n_rows)
-        owners = np.repeat(np.arange(len(members)), n_rows)
-        offsets = lasts[rows] - starts[members][owners]
-        order = np.argsort(offsets // piece, kind="stable")
-        rows, owners, offsets = rows[order], owners[order], offsets[order]
-        longest, memory = lengths[members[0]], None
-        bounds = np.searchsorted(offsets // piece, np.arange(longest // piece + 2))
-        for step, first in enumerate(range(0, longest, piece)):
-            going = members[lengths[members] > first]
-            steps = np.arange(first, min(first + piece, longest))
-            index = starts[going, None] + np.minimum(steps, lengths[going, None] - 1)
-            memory = memory and tuple(each[: len(going)] for each in memory)
-            widths = (
-                torch.full((len(going),), piece, device=device) if first + piece < longest else None
-            )
-            states, memory = network.encode(tape.at(index), memory, widths)
-            wanted = slice(bounds[step], bounds[step + 1])
-            places = owners[wanted] * len(steps) + offsets[wanted] - first
-            found.append((rows[wanted], states.flatten(0, 1)[to_tensor(places, device)]))
-            if sum(len(each) for each, _ in found) >= 4 * BUDGET:
-                yield _merge(found)
-                found = []
-    if found:
-        yield _merge(found)
+    reach = network.encoder.reach
+    starts, is_fresh = _find_starts(openings, lasts, reach)
+    length = 512
+    if reach < np.inf:
+        length = max(network.encoder.window, 32)
+        # Cutting a long sequence lets its segments share a batch, for an eighth more tokens.
+        is_fresh[1:] |= np.diff(lasts // max(8 * reach, 1)) != 0
+    segments = Segments.of(starts, lasts, np.flatnonzero(is_fresh))
+    rows: list[IntArray] = []
+    found: list[Tensor] = []
+    for batch in pack(np.minimum(segments.lengths, length), segments.lengths, _BUDGET):
+        for piece, _, states, _ in _encode_in_pieces(network, buffer, segments[batch], length):
+            served, places = piece.find_rows(lasts)
+            rows.append(served)
+            found.append(states.flatten(0, 1)[to_tensor(places, buffer.device)])
+            if sum(map(len, rows)) >= 4 * _BUDGET:  # A hazard is faster on many rows at once.
+                yield np.concatenate(rows), torch.cat(found)
+                rows.clear()
+                found.clear()
+    if rows:
+        yield np.concatenate(rows), torch.cat(found)
 
 
-def _merge(found: list[tuple[Array, Tensor]]) -> tuple[Array, Tensor]:
-    positions, states = zip(*found, strict=True)
-    return np.concatenate(positions), torch.cat(states)
+def row_memories(
+    network: Network, buffer: TokenBuffer, openings: IntArray, lasts: IntArray
+) -> tuple[Tensor, Memory]:
+    """Return the state and the memory of sorted rows. Each goes on from the one before it."""
+    lasts, firsts, copies = np.unique(lasts, return_index=True, return_inverse=True)
+    starts, is_fresh = _find_starts(openings[firsts], lasts, network.encoder.reach)
+    starts = np.where(is_fresh, starts, np.roll(lasts, 1) + 1)
+    segments = Segments.of(starts, lasts, np.arange(len(lasts)))
+
+    def read(rows: IntArray, memory: Memory | None = None) -> Iterator[_Part]:
+        pieces = _encode_in_pieces(network, buffer, segments[rows], _PIECE, memory, True)
+        for piece, is_last, states, memory in pieces:
+            if is_last.any():
+                state = states[torch.arange(len(states)), torch.from_numpy(piece.lengths - 1)]
+                yield piece.first_rows[is_last], _take((state, *memory), is_last)
+
+    fresh = np.flatnonzero(is_fresh)
+    lengths = np.minimum(segments.lengths[fresh], _PIECE)
+    batches = pack(lengths, lengths, _BUDGET)
+    rounds = [_join([part for batch in batches for part in read(fresh[batch])])]
+    has_next = np.append(~is_fresh[1:], False)
+    while has_next[rounds[-1][0]].any():
+        rows, tensors = rounds[-1]
+        memory = _take(tensors[1:], has_next[rows])
+        rounds.append(_join(list(read(rows[has_next[rows]] + 1, memory))))
+    _, tensors = _join(rounds)
+    if len(copies) > len(lasts):
+        tensors = _take(tensors, copies)
+    return tensors[0], tensors[1:]
 
 
-class NumpyHazard(Hazard):
-    """A head's hazard, seen from outside: in NumPy arrays and in the model's unit."""
+def _take(tensors: tuple[Tensor, ...], which: IntArray | BoolArray) -> tuple[Tensor, ...]:
+    return tuple(each[torch.from_numpy(which)] for each in tensors)
 
-    def __init__(self, inner: Hazard, scale: float, device: torch.device) -> None:
-        self.inner, self.scale, self.device = inner, scale, device
-        fastest = getattr(inner, "fastest", None)
-        self.first_step = None if fastest is None else 6 * scale / fastest.cpu().numpy()
 
-    def __getitem__(self, rows: Any) -> NumpyHazard:
-        part = copy.copy(self)
-        part.first_step = None if self.first_step is None else self.first_step[rows]
-        part.inner = self.inner[rows if isinstance(rows, slice) else to_tensor(rows, self.device)]
-        return part
-
-    def sped_up(self, factor: float) -> NumpyHazard:
-        """Return the hazard of the same events, with all waits shorter by this factor."""
-        return NumpyHazard(self.inner, self.scale / factor, self.device)
-
-    def _call(self, method: str, *times: Array) -> Array:
-        scaled = (to_tensor(each / self.scale, self.device) for each in times)
-        return getattr(self.inner, method)(*scaled).cpu().numpy()
-
-    def rates(self, times: Array) -> Array:
-        return self._call("rates", times) / self.scale
-
-    def total(self, times: Array) -> Array:
-        return self._call("total", times) / self.scale
-
-    def panel(self, times: Array) -> tuple[Array, Callable[[Array], Array]]:
-        total, mix = self.inner.panel(to_tensor(times / self.scale, self.device))
-        return (
-            total.cpu().numpy() / self.scale,
-            lambda weights: mix(to_tensor(weights / self.scale, self.device)).cpu().numpy(),
-        )
-
-    def integral(self, start: Array, width: Array) -> Array:
-        return self._call("integral", start, width)
-
-    def smooth_for(self, times: Array) -> Array:
-        steps = np.inf if self.first_step is None else self.first_step + 5 * times
-        to_kink = getattr(self.inner, "limit", np.inf) * self.scale - times
-        return np.where(to_kink > 1e-9 * times, np.minimum(steps, to_kink), 5 * times)
-
-    def moments(self, elapsed: Array, scale: float, n_classes: int) -> tuple[Array, Array]:
-        if not self.inner.is_closed_form:
-            return super().moments(elapsed, scale, n_classes)
-        inside = to_tensor(elapsed / self.scale, self.device)
-        mean, chances = self.inner.moments(inside, scale / self.scale, n_classes)
-        return mean.cpu().numpy() * self.scale, chances.cpu().numpy()
-
-    def still_to_come(self, begin: Array, waits: Array, scale: float) -> Array:
-        if not self.inner.is_closed_form:
-            return super().still_to_come(begin, waits, scale)
-        start, widths = (to_tensor(each / self.scale, self.device) for each in (begin, waits))
-        return self.inner.still_to_come(start, widths, scale / self.scale).cpu().numpy()
-
-    def draw(
-        self, owners: Array, start: Array, width: Array, uniforms: Array, scale: float
-    ) -> tuple[Array, Array, Array]:
-        if not self.inner.is_closed_form:
-            return super().draw(owners, start, width, uniforms, scale)
-        given = (owners, start / self.scale, width / self.scale, uniforms)
-        rows, begin, length, numbers = (to_tensor(each, self.device) for each in given)
-        found = self.inner.draw(rows, begin, length, numbers, scale / self.scale)
-        happens, times, chances = (each.cpu().numpy() for each in found)
-        return happens, times * self.scale, chances
-
-    def log_likelihood(self, spans: Spans) -> Array:
-        inside = spans.divided_by(self.scale).map(lambda each: to_tensor(each, self.device))
-        scores = self.inner.log_likelihood(inside).cpu().numpy()
-        return scores - np.log(self.scale) * spans.has_event
+def _join(parts: list[_Part]) -> _Part:
+    """Merge parts in the order of their rows. Attention's memories are padded on the left."""
+    rows = np.sort(np.concatenate([own for own, _ in parts]))
+    if np.array_equal(rows, parts[0][0]):
+        return parts[0]
+    places = [torch.from_numpy(np.searchsorted(rows, own)) for own, _ in parts]
+    joined = []
+    for tensors in zip(*(each for _, each in parts), strict=True):
+        shape = max(each.shape[1:] for each in tensors)
+        joined.append(tensors[0].new_zeros(len(rows), *shape))
+        for own, each in zip(places, tensors, strict=True):
+            right_end = [slice(shape[0] - each.shape[1], None)] if shape else []
+            joined[-1][own, *right_end] = each
+    return rows, tuple(joined)

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,10 @@ from torch.nn import functional as F
 from sktpp.base import Hazard
 
 _ROOTS, _WEIGHTS = np.polynomial.legendre.leggauss(6)
+_STRAIGHT = 20
+"""Above this, torch's softplus is the identity."""
+_LEAST_EXPONENT = -60
+"""Lower ones add nothing, and lead to subnormal numbers in float32, which are slow."""
 
 
 def _softplus_area(x: Tensor) -> Tensor:
@@ -36,11 +41,12 @@ class _MeanSoftplus(torch.autograd.Function):
     def forward(ctx: Any, start: Tensor, rise: Tensor) -> Tensor:
         # Over a short rise the difference of areas cancels, and a Taylor series serves.
         is_short = rise.abs() < (0.3 if start.dtype == torch.float32 else 0.01)
-        middle, end = start + rise / 2, start + rise
-        is_short |= torch.minimum(start, end) > 20  # Softplus is a straight line there.
+        middle = start + rise / 2
+        end = start + rise
+        is_short |= torch.minimum(start, end) > _STRAIGHT
         safe = torch.where(is_short, 1.0, rise)
         slope = torch.sigmoid(middle)
-        bend = slope * (1 - slope) * (middle < 20)
+        bend = slope * (1 - slope) * (middle < _STRAIGHT)
         series = F.softplus(middle) + bend * rise * rise / 24
         mean = torch.where(is_short, series, (_softplus_area(end) - _softplus_area(start)) / safe)
         if any(ctx.needs_input_grad):
@@ -74,7 +80,7 @@ class _SoftplusHazard(Hazard):
 
     def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         # Quadrature spends its time here, and float32 is precise enough unless it underflows.
-        shapes = F.softplus(self._inside(times, torch.float32).clamp_(min=-60))
+        shapes = F.softplus(self._inside(times, torch.float32).clamp_(min=_LEAST_EXPONENT))
         total = (shapes @ self.gain.float()[..., None])[..., 0]
         if total[:, 0].min() < 1e-14:
             return super().panel(times)
@@ -88,49 +94,51 @@ class LinearHazard(_SoftplusHazard):
 
     def __init__(self, level: Tensor, slope: Tensor, gain: Tensor) -> None:
         self.level, self.slope, self.gain = torch.broadcast_tensors(level, slope, gain)
-        self.fastest = -self.slope.detach().amin(-1).clamp(max=-1e-9)
+        self.fastest = -self.slope.detach().amin(-1).clamp(max=-1e-9)  # It is a divisor.
 
     def _inside(self, times: Tensor, dtype: torch.dtype) -> Tensor:
-        level, slope = self.level.to(dtype)[:, None], self.slope.to(dtype)[:, None]
+        level, slope = (each.to(dtype)[:, None] for each in (self.level, self.slope))
         return torch.addcmul(level, slope, times.to(dtype)[..., None])
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
-        mean = _MeanSoftplus.apply(
-            self._inside(start, start.dtype), self.slope[:, None] * width[..., None]
-        )
+        first = self._inside(start, start.dtype)
+        mean = _MeanSoftplus.apply(first, self.slope[:, None] * width[..., None])
         return mean * width[..., None] * self.gain[:, None]
 
 
 class DecayHazard(_SoftplusHazard):
-    """Rates ``gain * softplus(level + jump * exp(-decay * t))``."""
+    """Rates ``softplus(level + jump * exp(-decay * t))``."""
 
     per_row = ("level", "jump", "decay", "gain", "fastest")
 
-    def __init__(self, level: Tensor, jump: Tensor, decay: Tensor, gain: Tensor) -> None:
-        self.level, self.jump, self.decay, self.gain = torch.broadcast_tensors(
-            level, jump, decay, gain
-        )
+    def __init__(self, level: Tensor, jump: Tensor, decay: Tensor) -> None:
+        self.level, self.jump, self.decay = torch.broadcast_tensors(level, jump, decay)
+        self.gain = level.new_ones(1).expand_as(self.level)
         self.fastest = self.decay.detach().amax(-1)
 
     def _fade(self, times: Tensor) -> Tensor:
-        return (self.decay.to(times.dtype)[:, None] * -times[..., None]).clamp(min=-60).exp()
+        exponents = self.decay.to(times.dtype)[:, None] * -times[..., None]
+        return exponents.clamp(min=_LEAST_EXPONENT).exp()
 
     def _inside(self, times: Tensor, dtype: torch.dtype) -> Tensor:
-        level, jump = self.level.to(dtype)[:, None], self.jump.to(dtype)[:, None]
+        level, jump = (each.to(dtype)[:, None] for each in (self.level, self.jump))
         return torch.addcmul(level, jump, self._fade(times.to(dtype)))
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:
         # In v = exp(-decay * t) the excess over the final rate is smooth however long the wait.
-        decay, level, width = self.decay[:, None], self.level[:, None], width[..., None]
+        decay, level = (each[:, None] for each in (self.decay, self.level))
+        width = width[..., None]
         fall = -torch.expm1(-decay * width)
         roots, weights = (level.new_tensor(each) for each in ((_ROOTS + 1) / 2, _WEIGHTS / 2))
         fades = 1 - fall * roots[:, None, None, None]
         rates = F.softplus(torch.addcmul(level, self.jump[:, None] * self._fade(start), fades))
         shares = weights[:, None, None, None] * fall / (decay * fades)
+        # The nodes cover all of a short wait, and what would be left of it is rounding error.
         final = (width - shares.sum(0)).clamp(min=0) * (fall > 0.3)
-        return ((rates * shares).sum(0) + final * F.softplus(level)) * self.gain[:, None]
+        return (rates * shares).sum(0) + final * F.softplus(level)
 
 
+@dataclass(eq=False)
 class Tapered(Hazard):
     """Another hazard up to `limit`, past which its rates fade with that time constant.
 
@@ -141,12 +149,11 @@ class Tapered(Hazard):
     xp = torch
     per_row = ("inner",)
 
-    def __init__(self, inner: Hazard, limit: float) -> None:
-        self.inner, self.limit = inner, limit
-        self.fastest = getattr(inner, "fastest", None)
+    inner: Hazard
+    limit: float
 
     def _fade(self, times: Tensor) -> Tensor:
-        return (times / -self.limit).add_(1).clamp_(-600, 0).exp_()
+        return (times / -self.limit).add_(1).clamp_(-600, 0).exp_()  # Still above 0 in float64.
 
     def rates(self, times: Tensor) -> Tensor:
         return self.inner.rates(times.clamp(max=self.limit)) * self._fade(times)[..., None]
@@ -155,7 +162,8 @@ class Tapered(Hazard):
         return self.inner.total(times.clamp(max=self.limit)) * self._fade(times)
 
     def panel(self, times: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        (total, mix), fade = self.inner.panel(times.clamp(max=self.limit)), self._fade(times)
+        total, mix = self.inner.panel(times.clamp(max=self.limit))
+        fade = self._fade(times)
         return total * fade, lambda weights: mix(weights * fade)
 
     def integrals(self, start: Tensor, width: Tensor) -> Tensor:

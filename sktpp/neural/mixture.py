@@ -1,6 +1,7 @@
 """A mixture of log-normal gaps, each with its own classes, in closed form throughout."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -10,8 +11,10 @@ from sktpp.base import Hazard, Spans
 
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _EARLIEST = 1e-30
+"""Stands for the time 0, so that its logarithm is finite, in float32 too."""
 
 
+@dataclass(eq=False)
 class MixtureHazard(Hazard):
     """Component `c` has the weight ``exp(log_weights[c])`` and a log-normal gap.
 
@@ -23,19 +26,15 @@ class MixtureHazard(Hazard):
     per_row = ("log_weights", "log_never", "means", "spreads", "preferences", "norms")
     is_closed_form = True
 
-    def __init__(
-        self,
-        log_weights: Tensor,
-        log_never: Tensor,
-        means: Tensor,
-        spreads: Tensor,
-        preferences: Tensor,
-        affinities: Tensor,
-    ) -> None:
-        self.log_weights, self.log_never = log_weights, log_never
-        self.means, self.spreads = means, spreads  # (rows, components)
-        self.preferences, self.affinities = preferences, affinities
-        self.norms = preferences @ affinities.T
+    log_weights: Tensor  # (rows, components), like `means` and `spreads`
+    log_never: Tensor
+    means: Tensor
+    spreads: Tensor
+    preferences: Tensor  # (rows, classes)
+    affinities: Tensor  # (components, classes)
+
+    def __post_init__(self) -> None:
+        self.norms = self.preferences @ self.affinities.T
 
     def _scores(self, times: Tensor) -> Tensor:
         logs = times.clamp(min=_EARLIEST).log()[..., None]
@@ -55,13 +54,15 @@ class MixtureHazard(Hazard):
         ratio = torch.log1p((width / start).clamp(_EARLIEST, 1e38))[..., None]
         span = ratio / self.spreads[:, None]
         middle = self._scores(start) + span / 2
+        # Over a narrow stretch the difference of tails cancels, and a Taylor series serves.
         is_narrow = span * (1 + middle.abs()) < (0.2 if span.dtype == torch.float32 else 0.003)
         bend = torch.where(is_narrow, (middle**2 - 1) * span**2 / 24, 0)
         masses = span.log() - middle**2 / 2 - _LOG_ROOT_TAU + bend
         if not bool(is_narrow.all()):
             # By symmetry both ends can lie in the lower tail, where logarithms stay accurate.
             wide = (~is_narrow).nonzero(as_tuple=True)
-            centre, half = -middle[wide].abs(), span[wide] / 2
+            centre = -middle[wide].abs()
+            half = span[wide] / 2
             upper = log_ndtr(centre + half)
             rest = -torch.expm1((log_ndtr(centre - half) - upper).clamp(max=-1e-12))
             masses = masses.index_put(wide, upper + rest.log())
@@ -83,7 +84,7 @@ class MixtureHazard(Hazard):
     def integral(self, start: Tensor, width: Tensor) -> Tensor:
         alive = self._log_survival(start)
         lost = (torch.logsumexp(self._log_masses(start, width), -1) - alive).exp()
-        exact = alive - self._log_survival(start + width)
+        exact = alive - self._log_survival(start + width)  # It cancels if little is lost.
         return torch.where(lost < 1e-6, lost * (1 + lost / 2), exact) * (width > 0)
 
     def moments(self, elapsed: Tensor, scale: float, n_classes: int) -> tuple[Tensor, Tensor]:
@@ -96,22 +97,22 @@ class MixtureHazard(Hazard):
 
     def still_to_come(self, begin: Tensor, waits: Tensor, scale: float) -> Tensor:
         times = torch.cat([begin[:, None], begin[:, None] + waits], 1)
-        tails = (
-            torch.erfc(self._scores(times) / math.sqrt(2)) @ self.log_weights.exp()[..., None]
-        )[..., 0]
-        return torch.where(tails[:, :1] > 1e-280, tails[:, 1:] / tails[:, :1], 1.0)
+        by_component = torch.erfc(self._scores(times) / math.sqrt(2))
+        tails = (by_component @ self.log_weights.exp()[..., None])[..., 0]
+        return torch.where(tails[:, :1] > 1e-280, tails[:, 1:] / tails[:, :1], 1.0)  # No 0 / 0.
 
     def draw(
         self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float
     ) -> tuple[Tensor, Tensor, Tensor]:
-        # One number picks the component, and what is left of it the place within the window.
+        # One number picks the component, and what is left of it the time within the stretch.
         tails = torch.erfc(self._scores(torch.stack([start, start + width], 1)) / math.sqrt(2)) / 2
         weights = self.log_weights.exp()
         alive = (weights * tails[:, 0]).sum(-1) + self.log_never.exp()
         reached = (weights * (tails[:, 0] - tails[:, 1])).cumsum(-1)
         targets = uniforms * alive[owners]
         happens = targets < reached[owners, -1]
-        owners, targets = owners[happens], targets[happens]
+        owners = owners[happens]
+        targets = targets[happens]
         picked = owners, (reached[owners] <= targets[:, None]).sum(-1)
         tail = tails[:, 1][picked] + (reached[picked] - targets) / weights[picked]
         times = (self.means[picked] - self.spreads[picked] * ndtri(tail.clamp(max=1 - 1e-16))).exp()
@@ -119,20 +120,20 @@ class MixtureHazard(Hazard):
         return happens, times, self.preferences[owners] * self.affinities[picked[1]]
 
     def log_likelihood(self, spans: Spans) -> Tensor:
-        low, classes = spans.low[:, None], spans.classes
+        low = spans.low[:, None]
         if spans.resolution == 0:
             timing = self._log_densities(low)[:, 0]
         else:
             timing = self._log_masses(low, spans.width[:, None])[:, 0] - math.log(spans.resolution)
-        own = classes.clamp(min=0).long()
+        own = spans.classes.clamp(min=0).long()
         shares = self.preferences.gather(1, own[:, None]) * self.affinities.T[own] / self.norms
-        scores = torch.logsumexp(timing + torch.where(classes[:, None] >= 0, shares.log(), 0), -1)
-        # Survival is dear, and most rows are neither censored nor resumed.
+        log_shares = torch.where(spans.classes[:, None] >= 0, shares.log(), 0)
+        scores = torch.logsumexp(timing + log_shares, -1)
+        # Survival costs an erfc per component, and only censored and resumed rows need it.
         censored, resumed = (each.nonzero()[:, 0] for each in (~spans.has_event, spans.begin > 0))
         if len(censored):
-            scores = scores.index_put(
-                (censored,), self[censored]._log_survival(low[censored])[:, 0]
-            )
+            silent = self[censored]._log_survival(low[censored])[:, 0]
+            scores = scores.index_put((censored,), silent)
         if len(resumed):
             given = self[resumed]._log_survival(spans.begin[resumed, None])[:, 0]
             scores = scores.index_add(0, resumed, -given)

@@ -6,14 +6,14 @@ from torch.nn import functional as F
 
 from sktpp._utils.storage import Stored
 from sktpp.base import Hazard, Spans
-from sktpp.neural.encoders import Encoder, Memory
+from sktpp.neural.encoders import Encoder, Memory, Output
 from sktpp.neural.heads import Context
-from sktpp.neural.intensities import Tapered
-from sktpp.neural.tape import Tokens
+from sktpp.neural.token_buffer import Tokens
 from sktpp.neural.tokens import Tokenizer
 from sktpp.training.noise import Noisy
 
 _N_BUMPS = 10
+"""So many triangular bumps cover the usual log gaps, so that a linear layer can bend there."""
 
 
 class Embedding(Stored, nn.Module):
@@ -30,6 +30,7 @@ class Embedding(Stored, nn.Module):
         self.register_buffer("bumps", torch.linspace(-2.5, 2.0, _N_BUMPS))
 
     def forward(self, tokens: Tokens) -> Tensor:
+        # The factors, chosen by hand, set the bumps' width and each input's weight.
         near = (1 - 2 * (tokens.features[..., :1] - self.bumps).abs()).clamp(min=0)
         counts = [0.5 * tokens.counts.flatten(-2).log1p()] if self.uses_counts else []
         features = torch.cat([tokens.features, near, *counts], dim=-1)
@@ -44,20 +45,22 @@ class Latent(Noisy):
         size: int,
         latent_size: int,
         decoder: Encoder,
-        n_kinds: int,
+        n_types: int,
         kl_weight: float,
         reconstruction_weight: float,
     ) -> None:
         super().__init__()
-        self.kl_weight, self.reconstruction_weight = kl_weight, reconstruction_weight
+        self.kl_weight = kl_weight
+        self.reconstruction_weight = reconstruction_weight
         self.infer = nn.Linear(size, 2 * latent_size)
-        self.lift, self.decoder = nn.Linear(latent_size, size), decoder
-        self.reconstruct = nn.Linear(size, n_kinds + 1)
+        self.lift = nn.Linear(latent_size, size)
+        self.decoder = decoder
+        self.reconstruct = nn.Linear(size, n_types + 1)
 
     def posterior(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Return the latent's mean and log standard deviation."""
         mean, log_std = self.infer(states).float().chunk(2, dim=-1)
-        return mean, (log_std - 1.5).clamp(-8, 3)
+        return mean, (log_std - 1.5).clamp(-8, 3)  # The noise starts small, and stays finite.
 
     def forward(self, states: Tensor, tokens: Tokens) -> tuple[Tensor, Tensor]:
         """Return a draw of the latent, and each token's weighted KL and reconstruction loss."""
@@ -68,9 +71,9 @@ class Latent(Noisy):
         penalty = self.kl_weight * ((mean**2 + (2 * log_std).exp() - 1) / 2 - log_std).sum(-1)
         if self.reconstruction_weight:
             decoded = self.reconstruct(self.decoder(self.lift(latent), tokens.ages)[0]).float()
-            kinds = F.log_softmax(decoded[..., 1:], -1).gather(-1, tokens.types[..., None])[..., 0]
+            types = F.log_softmax(decoded[..., 1:], -1).gather(-1, tokens.types[..., None])[..., 0]
             gaps = (decoded[..., 0] - tokens.features[..., 0]) ** 2 / 2
-            penalty = penalty + self.reconstruction_weight * (gaps - kinds)
+            penalty = penalty + self.reconstruction_weight * (gaps - types)
         return latent, penalty
 
 
@@ -89,21 +92,24 @@ class Network(Stored, nn.Module):
         longest: float,
     ) -> None:
         super().__init__()
-        self.longest = longest
+        self.longest = longest  # The longest gap in training, censored or not, in mean gaps.
         self.pace = 1.0  # How much faster time runs for the head's hazards outside training.
-        self.embedding, self.encoder, self.latent, self.head = embedding, encoder, latent, head
+        self.embedding = embedding
+        self.encoder = encoder
+        self.latent = latent
+        self.head = head
         self.class_of_token: Tensor
         self.register_buffer("class_of_token", torch.tensor(tokenizer.class_of_token))
         self.condition = None
         if n_covariates:
-            width = max(size, 64)
+            width = max(size, 64)  # A small latent must not squeeze the covariates.
             self.condition = nn.Sequential(
                 nn.Linear(size + n_covariates, width), nn.SiLU(), nn.Linear(width, size)
             )
 
     def encode(
         self, tokens: Tokens, memory: Memory | None = None, lengths: Tensor | None = None
-    ) -> tuple[Tensor, Memory | None]:
+    ) -> Output:
         """Return the encoder's states and memory for tokens of shape ``(sequences, tokens)``."""
         return self.encoder(self.embedding(tokens), tokens.ages, memory, lengths)
 
@@ -114,21 +120,18 @@ class Network(Stored, nn.Module):
     def hazard(
         self, summary: Tensor, last: Tokens, covariates: Tensor, dtype: torch.dtype
     ) -> Hazard:
-        """Return the hazard of rows, given each one's summary, last token and covariates."""
+        """Return the head's hazard of rows, given each one's summary, last token and covariates."""
         if self.condition is not None:
             summary = summary + self.condition(torch.cat([summary, covariates.asinh()], dim=-1))
         classes = self.class_of_token[last.types]
-        hazard = self.head(Context(summary, classes, last.counts.log1p(), dtype))
-        is_training = dtype == torch.float32
-        return (
-            hazard if is_training or hazard.is_closed_form else Tapered(hazard, 1.5 * self.longest)
-        )
+        return self.head(Context(summary, classes, last.counts.log1p(), dtype))
 
     def forward(
         self, tokens: Tokens, places: Tensor, covariates: Tensor, spans: Spans, weights: Tensor
     ) -> Tensor:
         """Return the summed loss of the rows whose last tokens are at the flat `places`."""
-        states, penalty = self.encode(tokens)[0], None
+        states, _ = self.encode(tokens)
+        penalty = None
         if self.training and self.latent is not None:
             summary, penalty = self.latent(states, tokens)
         else:

@@ -1,25 +1,31 @@
 """Describing records to a network, in numbers that do not depend on the clock's unit or origin."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.ragged import run_offsets, run_ranges
+from sktpp._utils.scaling import standardise
 from sktpp._utils.storage import Stored
 from sktpp.base import Rows
-from sktpp.neural.tape import MEMORIES, Tape
+from sktpp.neural.token_buffer import TIME_CONSTANTS, TokenBuffer, Tokens
 from sktpp.process.calendar import require_dates, waves, weekdays
+from sktpp.process.events import Events
 from sktpp.process.marks import blurred_quantiles
 from sktpp.process.vocabulary import Vocabulary
 
 _LONGEST = 256
-"""Position and age count up to this many events and typical gaps, so long sequences look alike."""
+"""Position and age count up to this many events and mean gaps, so long sequences look alike."""
 _MOST_TRACKED = 24
+"""Only so many classes have decayed counts, so that a token's size is bounded. Chosen by hand."""
 _BLOCK = 2**15
+"""So many tokens are built at once, which keeps the temporary arrays small."""
+_Days = FloatArray | None
+"""Events' days on the wall clock, if the calendar is read."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +35,14 @@ class Tokenizer(Stored):
     Attributes
     ----------
     scale : float
-        The typical gap: the unit of all times inside a network.
+        The mean gap: the unit of all times inside a network.
     shortest : float
-        Added to gaps before their logarithm is taken, in typical gaps.
+        Added to gaps before their logarithm is taken, in mean gaps.
     gap_centre, gap_spread : float
         Mean and deviation of those logarithms.
     mark_centres, mark_spreads : ndarray of shape (n_marks,)
     class_of_token : ndarray of shape (n_types + 2,)
-        The class that each kind of token stands for, or -1.
+        The class that each type of token stands for, or -1.
     tracked : ndarray
         The commonest classes, whose decayed counts are inputs.
     """
@@ -45,17 +51,18 @@ class Tokenizer(Stored):
     shortest: float
     gap_centre: float
     gap_spread: float
-    mark_centres: Array
-    mark_spreads: Array
+    mark_centres: FloatArray
+    mark_spreads: FloatArray
     calendar: bool
-    class_of_token: Array
-    tracked: Array
+    class_of_token: IntArray
+    tracked: IntArray
 
     @classmethod
-    def learn(cls, rows: Rows, gaps: Array, vocabulary: Vocabulary, calendar: bool) -> Tokenizer:
+    def learn(cls, rows: Rows, gaps: FloatArray, vocabulary: Vocabulary, calendar: bool) -> Self:
         """Learn from the training rows and their gaps."""
         positive = gaps[gaps > 0]
         scale = float(gaps.mean()) if len(positive) else 1.0
+        # Ties count as half of a very short gap: not of the shortest, which may be a stray.
         shortest = float(np.quantile(positive, 0.001) / 2 / scale) if len(positive) else 1.0
         logs = np.log(gaps / scale + shortest)
         centres, spreads = np.zeros((2, rows.store.values.shape[1]))
@@ -74,9 +81,9 @@ class Tokenizer(Stored):
             scale=scale,
             shortest=shortest,
             gap_centre=float(logs.mean()),
-            gap_spread=max(float(logs.std()), 0.1),
+            gap_spread=max(float(logs.std()), 0.1),  # Gaps may be all alike.
             mark_centres=centres,
-            mark_spreads=2 * spreads,
+            mark_spreads=2 * spreads,  # The interquartile range, if the marks are symmetric.
             calendar=calendar and rows.store.clock.is_dated,
             class_of_token=classes,
             tracked=np.sort(np.argsort(-vocabulary.counts, kind="stable")[:_MOST_TRACKED]),
@@ -84,63 +91,78 @@ class Tokenizer(Stored):
 
     @property
     def n_features(self) -> int:
-        """The width of `Tokens.features`."""
+        """The width of `Tokens.features`, whose columns `_build` lists."""
         return 5 + 2 * len(self.mark_centres) + 9 * self.calendar
 
     @property
     def counts_shape(self) -> tuple[int, int]:
         """The shape of one token's `counts`."""
-        return len(self.tracked), len(MEMORIES)
+        return len(self.tracked), len(TIME_CONSTANTS)
 
-    @property
-    def groups(self) -> Array:
-        """The place of each kind of token among the tracked classes, or -1."""
-        places = np.arange(1, len(self.tracked) + 1, dtype=np.int8)
-        return (self.class_of_token[:, None] == self.tracked) @ places - 1
-
-    def read(self, rows: Rows, codes: Array, device: torch.device) -> tuple[Tape, Array, Array]:
+    def read(
+        self, rows: Rows, vocabulary: Vocabulary, device: torch.device
+    ) -> tuple[TokenBuffer, IntArray, IntArray]:
         """Return the tokens that sorted rows know, and each row's opening and last token."""
         store = rows.store
+        codes = vocabulary.type_codes(store)
         if self.calendar:
             require_dates(store.clock)
         sequences, lengths = rows.reach()
-        firsts = run_offsets(lengths + 1)
-        size, all_positions = firsts[-1], run_ranges(-1, lengths + 1, np.int32)
-        all_heads = np.repeat(store.offsets[sequences].astype(np.int32), lengths + 1)
+        offsets = run_offsets(lengths + 1)
+        n_earlier = run_ranges(-1, lengths + 1, np.int32)  # An opening has -1.
+        firsts = np.repeat(store.offsets[sequences].astype(np.int32), lengths + 1)
 
-        types = np.full(size, len(self.class_of_token) - 1, np.int16)
-        gaps, ages = np.full(size, np.inf), np.zeros(size)
-        features = np.zeros((size, self.n_features), np.float32)
-        for first in range(0, size, _BLOCK):
-            places = first + np.flatnonzero(all_positions[first : first + _BLOCK] >= 0)
-            positions, heads = all_positions[places], all_heads[places]
-            records = heads + positions
-            times, earlier = store.times[records], store.times[np.maximum(records - 1, heads)]
-            types[places] = codes[store.types[records]]
-            gaps[places] = store.clock.between(earlier, times) / self.scale
-            ages[places] = store.clock.between(store.times[heads], times) / self.scale
-            days = store.clock.wall_days(times) if self.calendar else None
-            features[places] = self.describe(
-                gaps[places], ages[places], positions, store.values[records], days
-            )
-        tape = Tape.of(types, ages, features, self.groups[types], gaps, len(self.tracked), device)
-        openings = firsts[np.searchsorted(sequences, rows.sequence)]
-        return tape, openings, openings + rows.stop - rows.first
+        size = offsets[-1]
+        arrays = (  # All tokens start as openings.
+            np.full(size, len(self.class_of_token) - 1, np.int16),
+            np.full(size, -1, np.int8),
+            np.full(size, np.inf),
+            np.zeros(size),
+            np.zeros((size, self.n_features), np.float32),
+        )
+        for block in slices(size, _BLOCK):
+            at = block.start + np.flatnonzero(n_earlier[block] >= 0)
+            records = firsts[at] + n_earlier[at]
+            stamps = store.times[records]
+            events = Events.read(store, records, firsts[at], codes)
+            ages = store.clock.between(store.times[firsts[at]], stamps) / self.scale
+            days = store.clock.wall_days(stamps) if self.calendar else None
+            built = self._build(events, ages, n_earlier[at], days)
+            for whole, part in zip(arrays, built, strict=True):
+                whole[at] = part
+        no_counts = np.zeros((1, *self.counts_shape), np.float32)
+        # At this stride the counts take at most 18 bytes a token, and are quick to work out again.
+        buffer = TokenBuffer(*arrays, no_counts, size, device).saving_every(16)
+        openings = offsets[np.searchsorted(sequences, rows.sequence)]
+        return buffer, openings, openings + rows.stop - rows.first
 
-    def describe(
-        self, gaps: Array, ages: Array, positions: Array, marks: Array, days: Array | None
-    ) -> Array:
-        """Return the features of records, given how many came before each and any wall days."""
+    def after(
+        self, last: Tokens, which: Tensor, events: Events, n_earlier: IntArray, days: _Days
+    ) -> Tokens:
+        """Return the tokens of events that follow the tokens ``last[which]``, one each."""
+        ages = last.ages[which].cpu().numpy() + events.gaps / self.scale
+        counts = last.counts[which].cpu().numpy()
+        buffer = TokenBuffer(*self._build(events, ages, n_earlier, days), counts, 1, which.device)
+        return buffer.at(np.arange(len(which)))
+
+    def _build(
+        self, events: Events, ages: FloatArray, n_earlier: IntArray, days: _Days
+    ) -> tuple[IntArray, IntArray, FloatArray, FloatArray, FloatArray]:
+        """Return a `TokenBuffer`'s arrays for events, given how many records precede each."""
+        ranks = np.arange(1, len(self.tracked) + 1, dtype=np.int8)
+        group_of_type = (self.class_of_token[:, None] == self.tracked) @ ranks - 1
+        gaps = events.gaps / self.scale
         logs = (np.log(gaps + self.shortest) - self.gap_centre) / self.gap_spread
-        columns = [
-            np.where(positions > 0, logs.clip(-6, 6), 0),
+        columns = [  # The numbers, chosen by hand, keep each within a few units of 0.
+            np.where(n_earlier > 0, logs.clip(-6, 6), 0),
             np.log1p(gaps).clip(max=6),
-            positions == 0,
-            np.log1p(np.minimum(positions, _LONGEST)) / 2 - 1,
+            n_earlier == 0,
+            np.log1p(np.minimum(n_earlier, _LONGEST)) / 2 - 1,
             np.log1p(np.minimum(ages, _LONGEST)) / 2 - 1,
-            *np.nan_to_num(np.arcsinh((marks - self.mark_centres) / self.mark_spreads)).T,
-            *np.isnan(marks).T,
+            *np.arcsinh(standardise(events.marks, self.mark_centres, self.mark_spreads)).T,
+            *np.isnan(events.marks).T,
         ]
-        if days is not None:
+        if days is not None:  # The weekend, and two waves each for the day and the week.
             columns += [weekdays(days) >= 5, *waves(days, (1 / 2, 1, 7 / 2, 7)).T]
-        return np.stack(columns, axis=1, dtype=np.float32)
+        features = np.stack(columns, axis=1, dtype=np.float32)
+        return events.types, group_of_type[events.types], gaps, ages, features

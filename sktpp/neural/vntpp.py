@@ -1,6 +1,7 @@
 """The variational neural temporal point process of Eom, Lee and Choi."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
@@ -10,17 +11,16 @@ from sklearn.base import ClassifierMixin, ClassNamePrefixFeaturesOutMixin, Trans
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from sktpp._utils.arrays import Array
+from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.parameters import COUNT, NON_NEGATIVE, Seed, at_least, make_rng, one_of
-from sktpp.base import Spans
+from sktpp.base import Hazard, Spans, Table
 from sktpp.base.classifier import next_type_accuracy
-from sktpp.neural.attention_models import BaseAttentionProcess
+from sktpp.neural.attention_models import BaseAttentionProcess, build_transformer, most_cached_paths
+from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores, JumpHead, LinearHead
-from sktpp.neural.inference import NumpyHazard
 from sktpp.neural.network import Latent
 from sktpp.neural.process import BaseNeuralProcess
-from sktpp.process.time_map import TimeMap
 from sktpp.training.batches import to_tensor
 
 
@@ -68,19 +68,16 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
     max_history: int = 256
     learning_rate: float = 0.003
 
-    # Sharing these, rather than a base class, keeps the classifier's line of descent short.
-    _build_encoder = BaseAttentionProcess._build_encoder
-    _paths_at_once = BaseAttentionProcess._paths_at_once
+    def _paths_at_once(self) -> int:
+        return min(super()._paths_at_once(), most_cached_paths(self))
+
+    def _build_encoder(self) -> Encoder:
+        return build_transformer(self)
 
     def _build_latent(self) -> Latent:
-        return Latent(
-            self.hidden_size,
-            self.latent_size,
-            self._build_encoder(),
-            len(self.tokenizer_.class_of_token),
-            self.kl_weight,
-            self.reconstruction_weight,
-        )
+        n_types = len(self.tokenizer_.class_of_token)
+        weights = self.kl_weight, self.reconstruction_weight
+        return Latent(self.hidden_size, self.latent_size, self._build_encoder(), n_types, *weights)
 
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
         if self.decay == "linear":
@@ -92,15 +89,15 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
         return self.module_.latent.lift.in_features
 
     @torch.inference_mode()
-    def transform(self, X: pd.DataFrame) -> Array:
+    def transform(self, X: pd.DataFrame) -> FloatArray:
         """Return each row's latent mean, as ``(rows, latent_size)``."""
         table, places = self.process_.read(X).sorted()
         means = allocate("transform", len(places), self._n_features_out)
-        for positions, network, states, _, _ in self._states(table):
-            means[places[positions]] = network.summarise(states).cpu().numpy()
+        for positions, encoded in self._encode(table):
+            means[places[positions]] = encoded.network.summarise(encoded.states).cpu().numpy()
         return means
 
-    def latent_svd(self, X: pd.DataFrame, n_components: int = 3) -> tuple[Array, Array]:
+    def latent_svd(self, X: pd.DataFrame, n_components: int = 3) -> tuple[FloatArray, FloatArray]:
         """Return the latent means on their leading singular axes, and all singular values.
 
         This is the paper's view of the latent space (figure 7). The axes are those of `X`.
@@ -112,33 +109,33 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
     @torch.inference_mode()
     def intensity_band(
         self, X: pd.DataFrame, waits: Any, n_samples: int = 100, random_state: Seed = 0
-    ) -> tuple[Array, Array]:
+    ) -> tuple[FloatArray, FloatArray]:
         """Return the mean and standard deviation of `intensity` over draws of the latent.
 
         Both have the shape ``(rows, waits, classes)``. The paper shades three deviations.
         """
         at_least(2).check("n_samples", n_samples)
-        table, waits = self.process_.read_waits(X, waits)
-        table, places = table.sorted()
+        process = self.process_
+        table, waits = process.read_waits(X, waits)
         shape = (2, *waits.shape, len(self.classes_))
         check_size("The band", shape, "Ask for fewer rows at a time.")
         # All rows share the draws, so that none depends on which others come with it.
         draws = make_rng(random_state).standard_normal((n_samples, self._n_features_out))
-        at = TimeMap.of(table.rows, table.ticks)
-        sums, times = np.zeros(shape), at.begin[:, None] + waits[places]
-        for positions, network, states, last, covariates in self._states(table):
-            mean, log_std = cast(Latent, network.latent).posterior(states)
-            for draw in to_tensor(draws, states.device, torch.float32):
-                hazard = network.hazard(
-                    mean + log_std.exp() * draw, last, covariates, torch.float64
-                )
-                scale = self.tokenizer_.scale / network.pace
-                rates = NumpyHazard(hazard, scale, states.device).rates(times[positions])
-                sums[:, places[positions]] += rates, rates**2
-        first, second = sums / n_samples
-        return table.to_user_rates(first), table.to_user_rates(
-            np.sqrt(np.maximum(second - first**2, 0))
-        )
+
+        def each_draws_hazard(table: Table) -> Iterator[tuple[IntArray, Hazard]]:
+            for positions, encoded in self._encode(table):
+                mean, log_std = cast(Latent, encoded.network.latent).posterior(encoded.states)
+                for draw in to_tensor(draws, mean.device, torch.float32):
+                    yield positions, encoded.hazard(mean + log_std.exp() * draw)
+
+        drawn = replace(process, dynamics=replace(process.dynamics, hazards=each_draws_hazard))
+        sums = np.zeros(shape)
+        for rows, hazard in drawn.hazards(table, waits.shape[1]):
+            rates = hazard.intensity(waits[rows])
+            sums[:, rows] += rates, rates**2
+        means, squares = sums / n_samples
+        deviations = np.sqrt(np.maximum(squares - means**2, 0))
+        return table.to_user_rates(means), table.to_user_rates(deviations)
 
 
 class VNTPPClassifier(ClassifierMixin, VNTPPEstimator):

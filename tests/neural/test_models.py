@@ -31,7 +31,7 @@ def test_integrals_are_exact(kind):
     level, shape, size = torch.randn(3, 40, 1, dtype=torch.float64, generator=generator)
     hazard = LinearHazard(4 * level, shape * (3 * size).exp(), torch.ones(1))
     if kind == "decay":
-        hazard = DecayHazard(3 * level, (4 * shape).clamp(-8, 8), (3 * size).exp(), torch.ones(1))
+        hazard = DecayHazard(3 * level, (4 * shape).clamp(-8, 8), (3 * size).exp())
     if kind == "tapered":
         hazard = Tapered(hazard, 1.0)
     start = torch.full((40, 1), 0.01, dtype=torch.float64)
@@ -112,7 +112,8 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
         make_hawkes([1, 1], np.eye(2) / 2, 1, 350, random_state=0), time="time", event="event"
     )
     model = estimator.fit(X, y)
-    tokens, _, lasts = model._tokenize(model.process_.read(X), torch.device("cpu"))
+    table = model.process_.read(X)
+    tokens, _, lasts = model.tokenizer_.read(table.rows, model.vocabulary_, torch.device("cpu"))
     with torch.no_grad():
         whole = model.module_.encode(tokens.at(np.arange(len(tokens.types))[None]))[0][0]
         for chosen in (lasts, lasts[[3, 700, 1200]]):
@@ -120,6 +121,9 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
             assert sorted(np.concatenate([rows for rows, _ in parts])) == list(range(len(chosen)))
             for rows, states in parts:
                 assert_allclose(states, whole[chosen[rows]], atol=2e-5)
+        chosen = lasts[[3, 4, 4, 9, 700, 1200]]
+        states, _ = inference.row_memories(model.module_, tokens, 0 * chosen, chosen)
+        assert_allclose(states, whole[chosen], atol=2e-5)
 
 
 @each(BaseNeuralProcess)
