@@ -77,10 +77,13 @@ def _encode_in_pieces(
         yield piece, is_last, states, memory or ()
         if is_last.all():
             return
-        segments = Segments(piece.starts + length, segments.lengths - length, piece.first_rows)
-        if is_last.any():
-            segments = segments[~is_last]
-            memory = memory and _take(memory, ~is_last)
+        rest = Segments(piece.starts + length, segments.lengths - length, piece.first_rows)
+        going = np.flatnonzero(~is_last)
+        segments = rest[going]
+        if going[-1] == len(going) - 1:  # The longest came first, so nothing need be copied.
+            memory = memory and tuple(each[: len(going)] for each in memory)
+        else:
+            memory = memory and _take(memory, going)
 
 
 def row_states(
