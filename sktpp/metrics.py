@@ -27,13 +27,12 @@ from sktpp._utils.parameters import COUNT, PROBABILITY, Seed, one_of
 from sktpp._utils.scaling import divide
 from sktpp._utils.storage import Stored
 from sktpp.base import BasePointProcess
-from sktpp.base.classifier import share_correct
 from sktpp.history.checks import read_answered, read_targets, read_weights
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target, scored_durations
 from sktpp.meta import unwrap
 from sktpp.process.labels import next_classes
-from sktpp.process.scoring import rescaled_gaps, score_per_event
+from sktpp.process.scoring import rescaled_gaps, score_per_event, share_correct
 
 
 def _process(model: Any, X: pd.DataFrame) -> tuple[BasePointProcess, pd.DataFrame]:
@@ -155,7 +154,7 @@ def _quantiles(
     """Return the known outcomes of any kind of table, their weights and their quantiles."""
     store = read_rows(X).store
     if store.schema.target == "count":
-        process, X, truth, weights = _whole_windows(model, X, None, sample_weight)
+        process, X, truth, weights = _whole_periods(model, X, None, sample_weight)
         found = process.forecast(X, quantiles=levels, n_samples=500)  # Tails need many paths.
         return truth, weights, found.xs("total", axis=1, level=1).to_numpy()
     if not store.is_series:
@@ -211,7 +210,7 @@ def coverage(
     return float(np.average(is_inside, weights=weights))
 
 
-def _whole_windows(
+def _whole_periods(
     model: Any, X: pd.DataFrame, event: Any, sample_weight: Any
 ) -> tuple[BasePointProcess, pd.DataFrame, FloatArray, FloatArray]:
     """Return the process, the rows watched to their period's end, their counts and weights."""
@@ -238,7 +237,7 @@ def _whole_windows(
 def _count_errors(
     model: Any, X: pd.DataFrame, event: Any, sample_weight: Any
 ) -> tuple[FloatArray, FloatArray]:
-    process, X, truth, weights = _whole_windows(model, X, event, sample_weight)
+    process, X, truth, weights = _whole_periods(model, X, event, sample_weight)
     return process.forecast(X)["total" if event is None else event].to_numpy() - truth, weights
 
 

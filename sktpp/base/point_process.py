@@ -23,10 +23,10 @@ from sktpp.process.fitted import FittedProcess
 from sktpp.process.hazard import Hazard
 from sktpp.process.labels import read_labels
 from sktpp.process.marks import learn_marks
-from sktpp.process.resolution import Resolution
+from sktpp.process.resolution import Resolution, TickRule
 from sktpp.process.samples import to_records
 from sktpp.process.scoring import score_per_event, score_rows
-from sktpp.process.simulation import MAX_EVENTS
+from sktpp.process.simulation import MAX_EVENTS, Simulator
 from sktpp.process.suitability import (
     check_event_column,
     check_finishes,
@@ -35,7 +35,6 @@ from sktpp.process.suitability import (
 )
 from sktpp.process.summaries import count_events, share_stopped, wait_to_finish
 from sktpp.process.table import Table
-from sktpp.process.tick_rule import TickRule
 from sktpp.process.ticks import Ticks, time_watched
 from sktpp.process.vocabulary import Vocabulary
 
@@ -76,7 +75,7 @@ class BasePointProcess(TableEstimator, ABC):
 
     # A model that was built from parameters has learned none of these.
     endings_: Endings | None = None
-    mark_quantiles_: FloatArray | None = None
+    mark_quantiles_: FloatArray = np.zeros((0, 0, 0))
     _event_column_: tuple[Hashable] | None = None
     _knows_openings_ = True
 
@@ -301,7 +300,7 @@ class BasePointProcess(TableEstimator, ABC):
             pass ``sequence="continuation", start="start", end="end"`` to `make_xy`.
         """
         process = self.process_
-        simulator = process.simulator(n_samples, max_events, is_stratified=False)
+        simulator = Simulator(process, n_samples, max_events, is_stratified=False)
         table, horizon = process.read_horizon(X, horizon)
         stream = simulator.run(table, horizon, X.index, random_state)
         types = process.vocabulary.types
@@ -337,7 +336,7 @@ class BasePointProcess(TableEstimator, ABC):
             The most events in one continuation. More raise a RuntimeError.
         """
         process = self.process_
-        simulator = process.simulator(n_samples, max_events)
+        simulator = Simulator(process, n_samples, max_events)
         table, horizon = process.read_horizon(X, horizon)
         (NONE | list_of(PROBABILITY)).check("quantiles", quantiles)
         names = pd.Index([*self.classes_.tolist(), "total"], dtype=object)
@@ -373,7 +372,7 @@ class BasePointProcess(TableEstimator, ABC):
         process = self.process_
         wanted = pd.Index(as_tuple(event), dtype=object)
         stop_at = process.vocabulary.classes.isin(wanted)
-        simulator = process.simulator(n_samples, max_events, stop_at=stop_at)
+        simulator = Simulator(process, n_samples, max_events, stop_at=stop_at)
         table, horizon = process.read_horizon(X, horizon)
         if not wanted.isin(self.classes_).all() or not (event is None or len(wanted)):
             raise ValueError(f"Got event={event!r}. Choose from {preview(self.classes_, 20)}.")
@@ -398,7 +397,7 @@ class BasePointProcess(TableEstimator, ABC):
         finish can come. The model must have been fitted on a table with `terminal`.
         """
         process = self.process_
-        simulator = process.simulator(n_samples, max_events, must_continue=True)
+        simulator = Simulator(process, n_samples, max_events, must_continue=True)
         table, horizon = process.read_horizon(X, np.inf)
         (NONE | PROBABILITY | list_of(PROBABILITY)).check("quantile", quantile)
         if process.endings is None or not process.endings.by_type.any():

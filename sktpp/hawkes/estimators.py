@@ -23,8 +23,7 @@ from sktpp.history.covariates import CovariateEncoder
 from sktpp.history.labels import take_labels
 from sktpp.history.reading.times import read_duration
 from sktpp.history.targets import event_gaps
-from sktpp.process.resolution import Resolution
-from sktpp.process.tick_rule import TickRule
+from sktpp.process.resolution import Resolution, TickRule
 from sktpp.process.vocabulary import Vocabulary
 
 _N_RESTS = 64

@@ -103,26 +103,19 @@ def _lay_out(classes: IntArray, weights: FloatArray, n_classes: int) -> tuple[Ar
 
 @dataclass
 class Problem:
-    """Training rows, laid out so that each class's events lie together.
-
-    Attributes
-    ----------
-    marks : ndarray of shape (n_records, n_marks)
-        Standardised marks, 0 for records that no row knows.
-    scale : float
-        The mean gap. Rates are multiplied by it, so that the numbers do not depend on the unit.
-    exposure : float
-        The weighted time watched, in mean gaps.
-    """
+    """Training rows, laid out so that each class's events lie together."""
 
     table: Table
     classes: IntArray
     weights: FloatArray
     n_classes: int
     sources: Sources
-    marks: FloatArray
+    marks: FloatArray  # (n_records, n_marks)
+    """Standardised marks, 0 for records that no row knows."""
     scale: float
+    """The mean gap. Rates are multiplied by it, so that the numbers do not depend on the unit."""
     exposure: float
+    """The weighted time watched, in mean gaps."""
     l1: float
     l2: float
     n_threads: int

@@ -11,21 +11,15 @@ from sktpp.base import Hazard, Rows, State
 
 @dataclass(frozen=True)
 class Sources:
-    """The records as causes of later events. The first three arrays are as in `Store`.
-
-    Attributes
-    ----------
-    codes : ndarray
-        Maps `types` to the model's types; `n_types` excites nothing.
-    strengths : ndarray of shape (n_records,), or empty
-        How much each record's marks scale its excitation; empty without marks.
-    """
+    """The records as causes of later events. The first three arrays are as in `Store`."""
 
     times: StampArray
     types: IntArray
     offsets: IntArray
     codes: IntArray
-    strengths: FloatArray
+    """Maps `types` to the model's types; `n_types` excites nothing."""
+    strengths: FloatArray  # (n_records,)
+    """How much each record's marks scale its excitation; empty without marks."""
     n_types: int
     stamps_per_unit: float
 

@@ -22,18 +22,12 @@ _MOST_EFFECT = 15.0
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A shape as a vector: the log decay if it is learned, the marks', then the covariates'.
-
-    Attributes
-    ----------
-    kernel : Kernel or None
-        The fixed kernel; None if the decay is learned.
-    bounds : ndarray of shape (n_coordinates, 2)
-    """
+    """A shape as a vector: the log decay if it is learned, the marks', then the covariates'."""
 
     kernel: Kernel | None
+    """The fixed kernel; None if the decay is learned."""
     n_marks: int
-    bounds: FloatArray
+    bounds: FloatArray  # (n_coordinates, 2)
 
     @classmethod
     def for_problem(cls, problem: Problem, kernel: Kernel | tuple[float, float]) -> Self:

@@ -28,23 +28,16 @@ class Clock(Stored):
 
     A *stamp* is a time as stored: int64, or float64 on a fractional numeric clock. A *wait* is
     a float64 difference of stamps, in `unit`.
-
-    Attributes
-    ----------
-    dtype : dtype
-        Type of the user's times.
-    unit : Timedelta or None
-        Unit of waits; None on a numeric clock, which keeps its own.
-    resolution : Timedelta, float or None
-        The clock's step, if the user gave it.
-    follows_wall : bool
-        Whether stamps count the wall clock of the time zone, on which every day is equally long.
     """
 
     dtype: Any
+    """Type of the user's times."""
     unit: pd.Timedelta | None
+    """Unit of waits; None on a numeric clock, which keeps its own."""
     resolution: Any = None
+    """The clock's step, if the user gave it."""
     follows_wall: bool = False
+    """Whether stamps count the wall clock of the time zone, on which every day is equally long."""
 
     @classmethod
     def of(cls, times: pd.Index, unit: Any = None) -> Self:

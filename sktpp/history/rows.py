@@ -23,36 +23,25 @@ ROW_FIELDS = ("sequence", "stop", "cutoff", "outcome", "until", "knows_tick", "i
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Rows(Stored):
-    """The rows of a table, as parallel arrays.
-
-    Attributes
-    ----------
-    sequence : ndarray of int32
-        Position of the row's sequence in the store; -1 marks a missing cell.
-    stop : ndarray of int32
-        The row knows its sequence's records before this position.
-    cutoff : ndarray
-        Stamp of the moment of prediction.
-    outcome : ndarray of int32
-        Position of the record to predict, `CENSORED` or `UNKNOWN`. In a count table, the
-        position after the period's last record.
-    until : ndarray
-        Stamp of the outcome, of the censoring, or of the period's end.
-    knows_tick : ndarray of bool
-        Whether the row knows all records at the time of its cutoff. One that is made by a record,
-        `start` or `since` does not.
-    ignored : ndarray of bool
-        Rows to which `fit` gives no weight.
-    """
+    """The rows of a table, as parallel arrays."""
 
     store: Store
-    sequence: IntArray
-    stop: IntArray
+    sequence: IntArray  # int32
+    """Position of the row's sequence in the store; -1 marks a missing cell."""
+    stop: IntArray  # int32
+    """The row knows its sequence's records before this position."""
     cutoff: StampArray
-    outcome: IntArray
+    """Stamp of the moment of prediction."""
+    outcome: IntArray  # int32
+    """Position of the record to predict, `CENSORED` or `UNKNOWN`. In a count table, the position
+    after the period's last record."""
     until: StampArray
+    """Stamp of the outcome, of the censoring, or of the period's end."""
     knows_tick: BoolArray
+    """Whether the row knows all records at the time of its cutoff. One that is made by a record,
+    `start` or `since` does not."""
     ignored: BoolArray
+    """Rows to which `fit` gives no weight."""
 
     @classmethod
     def unanswered(cls, store: Store, sequence: IntArray, stop: IntArray, at: StampArray) -> Self:

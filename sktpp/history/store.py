@@ -48,57 +48,39 @@ class Field:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Store(Stored):
-    """Records ordered by sequence, then time. Never changed once built.
-
-    Attributes
-    ----------
-    times : ndarray of shape (n_records,)
-        Stamps of `clock`.
-    types : ndarray of shape (n_records,)
-        Positions in `vocabulary`.
-    values : ndarray of shape (n_records, n_values)
-        Measurements or marks; NaN where missing.
-    logged : ndarray of shape (n_records, n_values)
-        The values before any transformer, which are what outcomes hold.
-    hidden : ndarray of shape (n_records,)
-        Records that a history shows only as its latest.
-    labels : Index of shape (n_records,)
-        The records' labels in the user's log.
-    offsets : ndarray of shape (n_sequences + 1,)
-        Sequence `s` owns the records from ``offsets[s]`` to ``offsets[s + 1]``.
-    ids : Index of shape (n_sequences,)
-        The user's sequence ids.
-    starts : ndarray of shape (n_sequences,)
-        Stamp at which watching began, or of the first record if that is earlier.
-    ends : ndarray of shape (n_sequences,)
-        Stamp at which the sequence finished, or else watching stopped.
-    watch_ends : ndarray of shape (n_sequences,)
-        Stamp at which watching stopped, also after a finish; ``clock.never`` if it never did.
-    finished : ndarray of shape (n_sequences,)
-        Whether the last record finished the sequence.
-    vocabulary : Index
-        Event types; a CategoricalIndex where the user's column is categorical.
-    cutoffs : ndarray
-        Stamps at which every open sequence has a row.
-    """
+    """Records ordered by sequence, then time. Never changed once built."""
 
     schema: Schema
     clock: Clock
     times: Annotated[StampArray, Field("record", np.zeros(0), is_stamp=True)]
+    """Stamps of `clock`."""
     types: Annotated[IntArray, Field("record", np.zeros(0, np.int32))]
+    """Positions in `vocabulary`."""
     values: Annotated[FloatArray, Field("record", np.zeros((0, 0)), blank=np.nan)]
+    """Measurements or marks; NaN where missing. Of shape (n_records, n_values)."""
     logged: Annotated[FloatArray, Field("record", np.zeros((0, 0)), blank=np.nan, is_input=False)]
+    """The values before any transformer, which are what outcomes hold."""
     hidden: Annotated[BoolArray, Field("record", np.zeros(0, bool))]
+    """Records that a history shows only as its latest."""
     labels: Annotated[pd.Index, Field("record", pd.RangeIndex(0), is_input=False)]
-    offsets: IntArray
+    """The records' labels in the user's log."""
+    offsets: IntArray  # (n_sequences + 1,)
+    """Sequence `s` owns the records from ``offsets[s]`` to ``offsets[s + 1]``."""
     ids: Annotated[pd.Index, Field("sequence", pd.RangeIndex(0), is_input=False)]
+    """The user's sequence ids."""
     starts: Annotated[StampArray, Field("sequence", np.zeros(0), is_stamp=True)]
+    """Stamp at which watching began, or of the first record if that is earlier."""
     ends: Annotated[StampArray, Field("sequence", np.zeros(0), is_stamp=True, is_input=False)]
+    """Stamp at which the sequence finished, or else watching stopped."""
     # `watch_ends` may hold `never`, which is no time, so it is not converted as other stamps are.
     watch_ends: Annotated[StampArray, Field("sequence", np.zeros(0), is_input=False)]
+    """Stamp at which watching stopped, also after a finish; ``clock.never`` if it never did."""
     finished: Annotated[BoolArray, Field("sequence", np.zeros(0, bool), is_input=False)]
+    """Whether the last record finished the sequence."""
     vocabulary: pd.Index
+    """Event types; a CategoricalIndex where the user's column is categorical."""
     cutoffs: StampArray
+    """Stamps at which every open sequence has a row."""
 
     @property
     def is_series(self) -> bool:

@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from sktpp._utils.arrays import Array, FloatArray
 from sktpp._utils.parameters import NONE, PROBABILITY, Rule
 from sktpp.base import BasePointProcess, TableEstimator, atomic_fit
-from sktpp.base.classifier import next_type_accuracy
 from sktpp.history.checks import check_order, read_answered, read_weights
 from sktpp.history.table import read_rows
 from sktpp.history.targets import make_target, scored_durations
 from sktpp.process.labels import as_series, check_waits
+from sktpp.process.scoring import next_type_accuracy
 
 _PROCESS = Rule(
     lambda value: isinstance(value, BasePointProcess),

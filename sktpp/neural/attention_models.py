@@ -11,20 +11,12 @@ from sktpp.neural.encoders import AttentionEncoder, Encoder
 from sktpp.neural.heads import ClassScores, DecayHead, LinearHead
 from sktpp.neural.process import BaseNeuralProcess
 
-_MOST_CACHED = 2**27
-"""How many numbers a simulation's keys and values may take, which is half a gigabyte."""
-
 
 def build_transformer(model: Any) -> Encoder:
     """Return the encoder of an estimator that has the parameters of `BaseAttentionProcess`."""
     return AttentionEncoder(
         model.hidden_size, model.n_layers, model.n_heads, model.dropout, model.max_history
     )
-
-
-def most_cached_paths(model: Any) -> int:
-    """Return how many paths' keys and values fit in memory, for such an estimator."""
-    return max(1, _MOST_CACHED // (2 * model.n_layers * model.hidden_size * model.max_history))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -42,9 +34,6 @@ class BaseAttentionProcess(BaseNeuralProcess):
     n_heads: int = 4
     max_history: int = 256
     learning_rate: float = 0.003
-
-    def _paths_at_once(self) -> int:
-        return min(super()._paths_at_once(), most_cached_paths(self))
 
     def _build_encoder(self) -> Encoder:
         return build_transformer(self)

@@ -28,18 +28,17 @@ Output = tuple[Tensor, Any]
 
 
 class Encoder(Stored, nn.Module):
-    """Base of encoders.
-
-    Attributes
-    ----------
-    window : int
-        The most tokens in a training segment.
-    reach : float
-        How many earlier tokens can affect a state.
-    """
+    """Base of encoders."""
 
     window: int
+    """The most tokens in a training segment."""
     reach: float = math.inf
+    """How many earlier tokens can affect a state."""
+
+    @property
+    def n_cached(self) -> int:
+        """How many pairs of vectors a simulated path's memory holds, which limits the paths."""
+        return 1
 
     def step(self, inputs: Tensor, ages: Tensor, memory: Any, which: IntArray) -> Output:
         """Continue the memories `which`, repeats allowed, by one token each, as simulation does."""
@@ -178,6 +177,10 @@ class AttentionEncoder(Encoder):
         for layer, block in enumerate(self.blocks):
             x = block(x, partial(cache.attend, layer))
         return self.norm(x), replace(cache, n_steps=cache.n_steps + 1)
+
+    @property
+    def n_cached(self) -> int:
+        return len(self.blocks) * self.window
 
     def _add_ages(self, inputs: Tensor, ages: Tensor) -> Tensor:
         angles = (ages[..., None] * self.turns).frac_().float().mul_(2 * math.pi).add_(self.phases)

@@ -25,30 +25,21 @@ class KVCache:
 
     Copying each path's whole memory at each step would cost far more than attending to it. So a
     path keeps its slot until half have ended, and writes only its own new tokens there.
-
-    Attributes
-    ----------
-    shared : list of pairs of shape (groups, heads, tokens, width)
-        Each layer's memory of the histories, right-aligned.
-    n_real : Tensor of shape (groups,)
-        How many of those tokens are real.
-    own : list of pairs of shape (groups, heads, size, capacity, width)
-        The simulated tokens. Once they fill the window, each replaces the oldest.
-    histories : ndarray of shape (groups,)
-        Each group's history.
-    groups, places : ndarray of shape (n_paths,)
-        Each path's slot.
-    n_steps, n_packed : int
-        The number of simulated tokens, and of paths when the slots were last assigned.
     """
 
     window: int
-    shared: list[Pair]
-    n_real: Tensor
-    own: list[Pair]
-    histories: IntArray
-    groups: IntArray
-    places: IntArray
+    shared: list[Pair]  # (groups, heads, tokens, width)
+    """Each layer's memory of the histories, right-aligned."""
+    n_real: Tensor  # (groups,)
+    """How many of those tokens are real."""
+    own: list[Pair]  # (groups, heads, size, capacity, width)
+    """The simulated tokens. Once they fill the window, each replaces the oldest."""
+    histories: IntArray  # (groups,)
+    """Each group's history."""
+    # Each path's slot.
+    groups: IntArray  # (n_paths,)
+    places: IntArray  # (n_paths,)
+    # The number of simulated tokens, and of paths when the slots were last assigned.
     n_steps: int = 0
     n_packed: int = 0
 

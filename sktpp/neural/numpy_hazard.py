@@ -16,10 +16,9 @@ from sktpp.training.batches import to_tensor
 
 def to_numpy_hazard(hazard: Hazard, limit: float, scale: float, device: torch.device) -> Hazard:
     """Wrap a head's hazard. Unless it has closed forms, it is tapered from `limit` on."""
-    fastest = getattr(hazard, "fastest", None)  # A user's hazard need not say.
-    fastest = None if fastest is None else _numpy(fastest)
+    fastest = None if hazard.fastest is None else _numpy(hazard.fastest)
     if hazard.is_closed_form:
-        return _ClosedFormHazard(hazard, scale, device, fastest, np.inf)
+        return _ClosedFormHazard(hazard, scale, device, fastest)
     return NumpyHazard(Tapered(hazard, limit), scale, device, fastest, limit)
 
 
@@ -37,8 +36,8 @@ class NumpyHazard(Hazard):
     inner: Hazard
     scale: float
     device: torch.device
-    fastest: FloatArray | None
-    limit: float
+    fastest: FloatArray | None = None
+    limit: float = np.inf
 
     def __getitem__(self, rows: Any) -> Self:
         inner = self.inner[rows if isinstance(rows, slice) else to_tensor(rows, self.device)]

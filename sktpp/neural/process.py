@@ -27,6 +27,8 @@ from sktpp.training.trainer import TRAINING_RULES, placed_module, train
 
 _MOST_SCORES = 2**21
 """How many scores, one a row and class, a head makes at once. Each array takes 16 megabytes."""
+_MOST_CACHED = 2**27
+"""How many numbers a simulation's memories may take, which is half a gigabyte."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -79,6 +81,10 @@ class BaseNeuralProcess(BasePointProcess):
     @property
     def _reads_calendar(self) -> bool:
         return hasattr(self, "tokenizer_") and self.tokenizer_.calendar
+
+    def _paths_at_once(self) -> int:
+        per_path = 2 * self.hidden_size * self.module_.encoder.n_cached
+        return min(super()._paths_at_once(), max(1, _MOST_CACHED // per_path))
 
     def _fit_room(self, rows: Rows, ticks: Ticks) -> float:
         return fit_room(rows, ticks.step) if ticks.is_coarse else super()._fit_room(rows, ticks)

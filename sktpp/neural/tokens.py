@@ -30,32 +30,22 @@ _Days = FloatArray | None
 
 @dataclass(frozen=True)
 class Tokenizer(Stored):
-    """The scales learned in training, and the tokens that follow from them.
-
-    Attributes
-    ----------
-    scale : float
-        The mean gap: the unit of all times inside a network.
-    shortest : float
-        Added to gaps before their logarithm is taken, in mean gaps.
-    gap_centre, gap_spread : float
-        Mean and deviation of those logarithms.
-    mark_centres, mark_spreads : ndarray of shape (n_marks,)
-    class_of_token : ndarray of shape (n_types + 2,)
-        The class that each type of token stands for, or -1.
-    tracked : ndarray
-        The commonest classes, whose decayed counts are inputs.
-    """
+    """The scales learned in training, and the tokens that follow from them."""
 
     scale: float
+    """The mean gap: the unit of all times inside a network."""
     shortest: float
+    """Added to gaps before their logarithm is taken, in mean gaps."""
+    # Mean and deviation of those logarithms.
     gap_centre: float
     gap_spread: float
-    mark_centres: FloatArray
-    mark_spreads: FloatArray
+    mark_centres: FloatArray  # (n_marks,)
+    mark_spreads: FloatArray  # (n_marks,)
     calendar: bool
-    class_of_token: IntArray
+    class_of_token: IntArray  # (n_types + 2,)
+    """The class that each type of token stands for, or -1."""
     tracked: IntArray
+    """The commonest classes, whose decayed counts are inputs."""
 
     @classmethod
     def learn(cls, rows: Rows, gaps: FloatArray, vocabulary: Vocabulary, calendar: bool) -> Self:

@@ -15,12 +15,12 @@ from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.parameters import COUNT, NON_NEGATIVE, Seed, at_least, make_rng, one_of
 from sktpp.base import Hazard, Spans, Table
-from sktpp.base.classifier import next_type_accuracy
-from sktpp.neural.attention_models import BaseAttentionProcess, build_transformer, most_cached_paths
+from sktpp.neural.attention_models import BaseAttentionProcess, build_transformer
 from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores, JumpHead, LinearHead
 from sktpp.neural.network import Latent
 from sktpp.neural.process import BaseNeuralProcess
+from sktpp.process.scoring import next_type_accuracy
 from sktpp.training.batches import to_tensor
 
 
@@ -67,9 +67,6 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
     n_heads: int = 4
     max_history: int = 256
     learning_rate: float = 0.003
-
-    def _paths_at_once(self) -> int:
-        return min(super()._paths_at_once(), most_cached_paths(self))
 
     def _build_encoder(self) -> Encoder:
         return build_transformer(self)

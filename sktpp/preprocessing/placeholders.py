@@ -44,15 +44,10 @@ _FEWEST_STEPS = 3
 
 @dataclass(frozen=True)
 class Placeholders(Stored):
-    """The values that are codes in one column, whether or not training held them.
-
-    Attributes
-    ----------
-    radii : dict
-        For each code, the distance within which a value is near it.
-    """
+    """The values that are codes in one column, whether or not training held them."""
 
     radii: dict[float, float] = field(default_factory=dict)
+    """For each code, the distance within which a value is near it."""
 
     @classmethod
     def learn(cls, values: FloatArray) -> Self:

@@ -164,28 +164,20 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Tracker(Stored):
-    """An autoregression on a column's last values, which follows trends and short cycles.
-
-    Attributes
-    ----------
-    coefs : ndarray
-        Of a constant, each earlier value's difference from the last, and the gap.
-    usual, early : float
-        The typical size of its errors in training, and of those while a sequence is too short
-        to fill the lags.
-    tail_size : float
-        A floor for the size of errors, which keeps a long tail within `THRESHOLD` of them.
-    is_restless : bool
-        Whether values mostly differ from the one before, so that a real new level would vary too.
-    """
+    """An autoregression on a column's last values, which follows trends and short cycles."""
 
     coefs: FloatArray
+    """Of a constant, each earlier value's difference from the last, and the gap."""
+    # The typical size of its errors in training, and of those while a sequence is too short to fill
+    # the lags.
     usual: float
     early: float
     usual_gap: float
     threshold: float
     tail_size: float
+    """A floor for the size of errors, which keeps a long tail within `THRESHOLD` of them."""
     is_restless: bool
+    """Whether values mostly differ from the one before, so that a real new level would vary too."""
 
     @classmethod
     def learn(cls, column: Column, threshold: float, is_restless: bool) -> Self:

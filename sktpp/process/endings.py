@@ -19,18 +19,12 @@ _PRIOR_EVENTS = 2
 
 @dataclass(frozen=True)
 class Endings(Stored):
-    """The chance by type, refined by the event's place and then by the type before it.
+    """The chance by type, refined by the event's place and then by the type before it."""
 
-    Attributes
-    ----------
-    by_type : ndarray of shape (n_types + 1,)
-        1 for terminal types and 0 for others, unless the table had ``terminal=True``.
-    refinements : list of Series
-        Chances by ever finer keys, each shrunk towards the one before.
-    """
-
-    by_type: FloatArray
+    by_type: FloatArray  # (n_types + 1,)
+    """1 for terminal types and 0 for others, unless the table had ``terminal=True``."""
     refinements: list[pd.Series]
+    """Chances by ever finer keys, each shrunk towards the one before."""
 
     @classmethod
     def learn(cls, rows: Rows, weights: FloatArray, vocabulary: Vocabulary) -> Self | None:

@@ -11,20 +11,13 @@ from sktpp.history.store import Store
 
 @dataclass(frozen=True)
 class Events(ParallelArrays):
-    """Some events.
-
-    Attributes
-    ----------
-    gaps : ndarray of shape (n_events,)
-        The time since the record before, in the model's unit.
-    types : ndarray of shape (n_events,)
-        Positions in the model's `types_`. A simulated event's type is also its class.
-    marks : ndarray of shape (n_events, n_marks)
-    """
+    """Some events."""
 
     gaps: FloatArray
+    """The time since the record before, in the model's unit."""
     types: IntArray
-    marks: FloatArray
+    """Positions in the model's `types_`. A simulated event's type is also its class."""
+    marks: FloatArray  # (n_events, n_marks)
 
     @classmethod
     def read(cls, store: Store, records: IntArray, firsts: IntArray, codes: IntArray) -> Self:

@@ -9,15 +9,14 @@ import pandas as pd
 
 from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.limits import allocate, check_size
-from sktpp._utils.parameters import COUNT, NONE, PROBABILITY
+from sktpp._utils.parameters import NONE, PROBABILITY
 from sktpp.history.table import has_horizon, in_order_of, read_horizon
 from sktpp.process.dynamics import Dynamics
 from sktpp.process.endings import Endings
 from sktpp.process.quadrature import FOREVER
+from sktpp.process.resolution import TickRule
 from sktpp.process.row_hazard import RowHazard
-from sktpp.process.simulation import Simulator
 from sktpp.process.table import Table
-from sktpp.process.tick_rule import TickRule
 from sktpp.process.time_map import TimeMap
 from sktpp.process.vocabulary import Vocabulary
 
@@ -33,19 +32,15 @@ class FittedProcess:
 
     To change a process, as by averaging several or scaling its rates, replace those. Methods that
     take a `Table` work in the model's unit, and those that take `X` in the user's.
-
-    Attributes
-    ----------
-    read_table : callable
-        Checks that `X` suits the model, and returns its `Table` before any rounding.
     """
 
     dynamics: Dynamics
     read_table: Callable[[pd.DataFrame], Table]
+    """Checks that `X` suits the model, and returns its `Table` before any rounding."""
     tick_rule: TickRule
     vocabulary: Vocabulary
     endings: Endings | None
-    mark_quantiles: FloatArray | None
+    mark_quantiles: FloatArray
 
     def read(self, X: pd.DataFrame, resolution: Any = None) -> Table:
         """Return the table on the model's clock, or on one of this resolution."""
@@ -129,12 +124,3 @@ class FittedProcess:
         n_times = 5 if table.ticks.is_coarse else 2  # The silence, and the pieces of a tick.
         for rows, hazard in self.hazards(table, n_times):
             yield rows, hazard, waits[rows], classes[rows]
-
-    def simulator(self, n_samples: int, max_events: int, **options: Any) -> Simulator:
-        """Return a simulator of this process, with any of its further `options`."""
-        COUNT.check("n_samples", n_samples)
-        marks = self.mark_quantiles
-        if marks is None:
-            marks = np.zeros((len(self.vocabulary.classes), 0, 1))
-        process = self.dynamics, self.vocabulary, self.endings, marks
-        return Simulator(*process, n_samples, max_events, **options)

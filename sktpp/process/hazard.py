@@ -33,6 +33,8 @@ class Hazard(ABC):
     """The attributes whose first axis runs over rows."""
     is_closed_form: ClassVar[bool] = False
     """Whether a torch hazard has closed forms for `moments`, `still_to_come` and `draw`."""
+    fastest: Values = None
+    """For a torch hazard, each row's highest rate of fading, which quadrature must resolve."""
     min_rate = 0.0
     """The least rate at which an event is scored."""
 

@@ -63,5 +63,7 @@ def learn_marks(rows: Rows, classes: IntArray, n_classes: int) -> FloatArray:
 
 def draw_marks(quantiles: FloatArray, classes: IntArray, uniforms: FloatArray) -> FloatArray:
     """Draw each mark on its own, given the class and one uniform number per mark."""
+    if not quantiles.size:
+        return uniforms
     columns = np.arange(quantiles.shape[1])
     return quantiles[classes[:, None], columns, np.searchsorted(_EDGES, uniforms)]

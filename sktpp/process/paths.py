@@ -16,35 +16,23 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Paths(ParallelArrays):
-    """Continuations between two events.
-
-    Attributes
-    ----------
-    ids : ndarray
-        Path ``i * n_samples + j`` is the `j`th of the `i`th row.
-    seeds : ndarray of uint64
-        They follow from the row alone, so that no path depends on which others run.
-    histories : ndarray
-        Positions in the model's `State`.
-    times : TimeMap
-    horizon : ndarray
-        The wait from the cutoff to the last timestamp that the path may reach.
-    n_tied, n_records : ndarray
-        The number of records that share the last one's timestamp, and of all so far.
-    last_types : ndarray
-    weights : ndarray
-        The chance of the events that the path was made to have.
-    """
+    """Continuations between two events."""
 
     ids: IntArray
-    seeds: IntArray
+    """Path ``i * n_samples + j`` is the `j`th of the `i`th row."""
+    seeds: IntArray  # uint64
+    """They follow from the row alone, so that no path depends on which others run."""
     histories: IntArray
+    """Positions in the model's `State`."""
     times: TimeMap
     horizon: FloatArray
+    """The wait from the cutoff to the last timestamp that the path may reach."""
+    # The number of records that share the last one's timestamp, and of all so far.
     n_tied: IntArray
     n_records: IntArray
     last_types: IntArray
     weights: FloatArray
+    """The chance of the events that the path was made to have."""
 
     @classmethod
     def start(

@@ -1,17 +1,18 @@
-"""How well a fitted process explains a table: its likelihood and its residuals."""
+"""How well a fitted process explains a table: its likelihood, residuals and accuracy."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.multiclass import unique_labels
 
-from sktpp._utils.arrays import FloatArray, IntArray, sum_by
+from sktpp._utils.arrays import Array, FloatArray, IntArray, sum_by
 from sktpp._utils.parameters import Seed, make_rng
 from sktpp.history.checks import read_answered, read_weights
 from sktpp.history.rows import CENSORED, Rows
 from sktpp.history.table import read_rows
 from sktpp.process.fitted import FittedProcess
-from sktpp.process.labels import read_labels
+from sktpp.process.labels import next_classes, read_labels
 from sktpp.process.table import Table
 from sktpp.process.vocabulary import UNSEEN
 
@@ -81,3 +82,16 @@ def _log_likelihoods(process: FittedProcess, table: Table, classes: IntArray) ->
     for rows, hazard, waits, own in process.observe(table, classes):
         scores[rows] += hazard.log_likelihood(waits, own)
     return scores
+
+
+def share_correct(y: Array, predicted: Array, weights: FloatArray) -> float:
+    """Return the accuracy. scikit-learn's would spend most of a score on sorting text labels."""
+    unique_labels(y[:10], predicted[:10])  # Refuses text against numbers.
+    return float(np.average(predicted == y, weights=weights))
+
+
+def next_type_accuracy(model: Any, X: pd.DataFrame, y: Any, sample_weight: Any) -> float:
+    """Return a fitted estimator's accuracy on the rows that end in an event."""
+    read_answered(X)
+    rows, classes = next_classes(X, y, model.vocabulary_)
+    return share_correct(classes, model.predict(X.iloc[rows]), read_weights(sample_weight, X)[rows])

@@ -11,14 +11,13 @@ from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, ParallelArrays,
 from sktpp._utils.limits import check_size
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import COUNT, Seed, make_rng
-from sktpp.process.dynamics import Dynamics, State
-from sktpp.process.endings import Endings
+from sktpp.process.dynamics import State
 from sktpp.process.events import Events
+from sktpp.process.fitted import FittedProcess
 from sktpp.process.marks import draw_marks
 from sktpp.process.paths import Paths
 from sktpp.process.row_hazard import RowHazard
 from sktpp.process.table import Table
-from sktpp.process.vocabulary import Vocabulary
 
 MAX_EVENTS = 10_000
 """The default limit on the events of one continuation."""
@@ -47,43 +46,38 @@ Stream = Iterable[tuple[IntArray, Continuations]]
 
 @dataclass(frozen=True)
 class Simulator:
-    """Runs paths to their horizon, their finish, or their first event of the types `stop_at`.
+    """Runs paths to their horizon, their finish, or their first event of the types `stop_at`."""
 
-    Attributes
-    ----------
-    is_stratified : bool
-        Whether a row's first draws are spread evenly, which steadies a summary of its paths.
-    must_continue : bool
-        Whether each path is made to have a next event, and weighted by the chance of that.
-    """
-
-    dynamics: Dynamics
-    vocabulary: Vocabulary
-    endings: Endings | None
-    mark_quantiles: FloatArray
+    process: FittedProcess
     n_samples: int
     max_events: int
     is_stratified: bool = True
+    """Whether a row's first draws are spread evenly, which steadies a summary of its paths."""
     must_continue: bool = False
+    """Whether each path is made to have a next event, and weighted by the chance of that."""
     stop_at: BoolArray | None = None
+
+    def __post_init__(self) -> None:
+        COUNT.check("n_samples", self.n_samples)
 
     def run(self, table: Table, horizon: FloatArray, labels: pd.Index, seed: Seed) -> Stream:
         """Simulate each row for its `horizon`. An error names rows by their `labels`."""
+        process = self.process
         COUNT.check("max_events", self.max_events)
-        self.vocabulary.require_one_to_one()
-        shape = self.n_samples, len(self.vocabulary.classes) + 8
+        process.vocabulary.require_one_to_one()
+        shape = self.n_samples, len(process.vocabulary.classes) + 8
         check_size("One row's continuations", shape, "Lower n_samples.")
         bits = make_rng(seed).integers(2**63, dtype=np.uint64)
         horizon = table.last_tick_within(horizon)
         table, places = table.sorted()
-        for chunk in slices(len(table), self.dynamics.paths_at_once // self.n_samples):
+        for chunk in slices(len(table), process.dynamics.paths_at_once // self.n_samples):
             part = table[chunk]
             positions = places[chunk]
-            last_types = self.vocabulary.last_types(part.rows)
+            last_types = process.vocabulary.last_types(part.rows)
             paths = Paths.start(part, horizon[positions], last_types, self.n_samples, bits)
-            state = self.dynamics.start(part)
+            state = process.dynamics.start(part)
             steps: list[Continuations] = []
-            for some in slices(len(paths.ids), self.dynamics.paths_at_once):
+            for some in slices(len(paths.ids), process.dynamics.paths_at_once):
                 steps += self._steps(state, paths[some], 0, labels, positions)
             yield positions, Continuations.join(steps)
 
@@ -91,7 +85,8 @@ class Simulator:
         self, state: State, paths: Paths, first: int, labels: pd.Index, positions: IntArray
     ) -> Iterator[Continuations]:
         """Yield each step's events, from step `first` on."""
-        n_marks = self.mark_quantiles.shape[1]
+        process = self.process
+        n_marks = process.mark_quantiles.shape[1]
         for step in range(first, self.max_events + 1):
             if step == _LONG_RUN and len(paths.ids) > _N_AHEAD:
                 yield from self._steps(state, paths[:_N_AHEAD], step, labels, positions)
@@ -105,13 +100,13 @@ class Simulator:
             uniforms = paths.uniforms(counter + 1, 2 + n_marks)
             shares = rates.cumsum(axis=1)
             types = (shares < uniforms[:, :1] * shares[:, -1:]).sum(axis=1)
-            marks = draw_marks(self.mark_quantiles, types, uniforms[:, 2:])
+            marks = draw_marks(process.mark_quantiles, types, uniforms[:, 2:])
             finishes = np.zeros(len(types), bool)
-            if self.endings is not None:
-                chances = self.endings.chance(types, paths.last_types, paths.n_records)
+            if process.endings is not None:
+                chances = process.endings.chance(types, paths.last_types, paths.n_records)
                 finishes = uniforms[:, 1] < chances
             paths, gaps = paths.after_events(moments, types)
-            events = Events(gaps if self.dynamics.sees_timestamps else moments, types, marks)
+            events = Events(gaps if process.dynamics.sees_timestamps else moments, types, marks)
             yield Continuations(events, paths.ids, paths.times.now, finishes, paths.weights)
 
             stops = finishes if self.stop_at is None else finishes | self.stop_at[types]
@@ -136,7 +131,7 @@ class Simulator:
         )
         times = paths.times[firsts]
         # After an event whose exact moment the model has seen, the room is known.
-        needs_room = times.ticks.room_varies and (is_first or self.dynamics.sees_timestamps)
+        needs_room = times.ticks.room_varies and (is_first or self.process.dynamics.sees_timestamps)
         n_tied = paths.n_tied[firsts] if needs_room else None
         hazard = RowHazard.of(state.hazard()[histories], times, n_tied)
         waits = paths.horizon[firsts] - times.now

@@ -17,29 +17,19 @@ from sktpp.process.time_map import Spans, TimeMap
 
 @dataclass(frozen=True)
 class Table(ParallelArrays):
-    """The rows of `X`, and the way between the user's times and the model's.
-
-    Attributes
-    ----------
-    rows : Rows
-        On a clock whose unit and time zone are those that the model was fitted in.
-    covariates : ndarray of shape (n_rows, n_covariates)
-    user_clock : Clock
-        The clock of `X` as it was passed.
-    user_unit : float
-        The length of that clock's unit, in the model's.
-    lag : ndarray of shape (n_rows,)
-        How far the user's cutoff lies past the row's, which a point process puts on a timestamp.
-    ticks : Ticks
-        How a point process reads the times.
-    """
+    """The rows of `X`, and the way between the user's times and the model's."""
 
     rows: Rows
-    covariates: FloatArray
+    """On a clock whose unit and time zone are those that the model was fitted in."""
+    covariates: FloatArray  # (n_rows, n_covariates)
     user_clock: Clock
+    """The clock of `X` as it was passed."""
     user_unit: float
+    """The length of that clock's unit, in the model's."""
     lag: FloatArray
+    """How far the user's cutoff lies past the row's, which a point process puts on a timestamp."""
     ticks: Ticks = field(default_factory=Ticks)
+    """How a point process reads the times."""
 
     @classmethod
     def of(

@@ -24,23 +24,16 @@ _RARE = 1e-5
 
 @dataclass(frozen=True)
 class Ticks:
-    """How a process reads one table's times.
-
-    Attributes
-    ----------
-    step : float
-        The clock's resolution; 0 on a continuous clock.
-    width : float
-        The length of the stretch that a timestamp stands for. That is the step, but a model of
-        the gaps has a tiny one on a continuous clock too, so that it can give ties a chance.
-    room_share : float or None
-        The room of all rows, as a share of the width; None if it follows from each row's hazard.
-    """
+    """How a process reads one table's times."""
 
     step: float = 0.0
+    """The clock's resolution; 0 on a continuous clock."""
     width: float = 0.0
+    """The length of the stretch that a timestamp stands for. That is the step, but a model of the
+    gaps has a tiny one on a continuous clock too, so that it can give ties a chance."""
     mean_gap: float = 1.0
     room_share: float | None = None
+    """The room of all rows, as a share of the width; None if it follows from each row's hazard."""
 
     @property
     def is_coarse(self) -> bool:

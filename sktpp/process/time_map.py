@@ -58,31 +58,21 @@ class Spans(ParallelArrays):
 
 @dataclass(frozen=True)
 class TimeMap(ParallelArrays):
-    """Where some rows stand, on the clock and on their hazards' axis.
-
-    Attributes
-    ----------
-    clock : Clock
-        In the model's unit and time zone.
-    cutoffs : ndarray of shape (n_rows,)
-        Stamps of that clock.
-    now : ndarray of shape (n_rows,)
-        How far a simulation has moved each row past its cutoff. Waits count from there.
-    elapsed : ndarray of shape (n_rows,)
-        The time already waited, since the last record's timestamp.
-    knows_tick : ndarray of shape (n_rows,)
-        Whether the row stands at the end of its tick.
-    room : ndarray of shape (n_rows,)
-        The part of the last record's tick that follows that record.
-    """
+    """Where some rows stand, on the clock and on their hazards' axis."""
 
     clock: Clock
+    """In the model's unit and time zone."""
     ticks: Ticks
     cutoffs: StampArray
+    """Stamps of that clock."""
     now: FloatArray
+    """How far a simulation has moved each row past its cutoff. Waits count from there."""
     elapsed: FloatArray
+    """The time already waited, since the last record's timestamp."""
     knows_tick: BoolArray
+    """Whether the row stands at the end of its tick."""
     room: FloatArray
+    """The part of the last record's tick that follows that record."""
 
     @classmethod
     def of(cls, rows: Rows, ticks: Ticks) -> Self:

@@ -30,25 +30,17 @@ def _plain(labels: pd.Index) -> pd.Index:
 
 @dataclass(frozen=True)
 class Vocabulary(Stored):
-    """A fitted model's classes and event types.
-
-    Attributes
-    ----------
-    classes : Index
-        What the model predicts, sorted.
-    counts : ndarray of shape (n_classes,)
-        Weight of each class in training.
-    types : Index
-        What it knows in histories. Types that stand for one class each come first, in the
-        order of `classes`.
-    class_of_type : ndarray of shape (n_types,), or None
-        The class of each type, or `UNSEEN`; None if the type does not settle the class.
-    """
+    """A fitted model's classes and event types."""
 
     classes: pd.Index
-    counts: FloatArray
+    """What the model predicts, sorted."""
+    counts: FloatArray  # (n_classes,)
+    """Weight of each class in training."""
     types: pd.Index
-    class_of_type: IntArray | None
+    """What it knows in histories. Types that stand for one class each come first, in the order of
+    `classes`."""
+    class_of_type: IntArray | None  # (n_types,)
+    """The class of each type, or `UNSEEN`; None if the type does not settle the class."""
 
     @classmethod
     def learn(cls, rows: Rows, y: pd.Series | None, weights: FloatArray) -> tuple[Self, IntArray]:

@@ -19,39 +19,25 @@ _FLAT = 1e-9
 
 @dataclass(frozen=True)
 class Window:
-    """The last records of some rows, latest last. Times are in median gaps.
+    """The last records of some rows, latest last. Times are in median gaps."""
 
-    Attributes
-    ----------
-    values : ndarray of shape (n_rows, length, n_values)
-        Less `level`, over `scale`. A missing value repeats the one before, or else the first.
-    known : ndarray of shape (n_rows, length, n_values)
-    real : ndarray of shape (n_rows, length)
-        False where the history is too short to fill the window.
-    leads : ndarray of shape (n_rows, length)
-        Time from each record to the target.
-    gaps : ndarray of shape (n_rows, length)
-        Time since the record before.
-    horizon : ndarray of shape (n_rows,)
-    calendar : ndarray of shape (n_rows, length + 1, n_waves)
-        Of the records, and last of the target.
-    level, scale : ndarray of shape (n_rows, n_values)
-    context : ndarray of shape (n_rows, 2 * n_values)
-        How the level and the scale compare with those of training.
-    covariates : ndarray of shape (n_rows, n_covariates)
-    """
-
-    values: FloatArray
-    known: BoolArray
-    real: BoolArray
-    leads: FloatArray
-    gaps: FloatArray
-    horizon: FloatArray
-    calendar: FloatArray
-    level: FloatArray
-    scale: FloatArray
-    context: FloatArray
-    covariates: FloatArray
+    values: FloatArray  # (n_rows, length, n_values)
+    """Less `level`, over `scale`. A missing value repeats the one before, or else the first."""
+    known: BoolArray  # (n_rows, length, n_values)
+    real: BoolArray  # (n_rows, length)
+    """False where the history is too short to fill the window."""
+    leads: FloatArray  # (n_rows, length)
+    """Time from each record to the target."""
+    gaps: FloatArray  # (n_rows, length)
+    """Time since the record before."""
+    horizon: FloatArray  # (n_rows,)
+    calendar: FloatArray  # (n_rows, length + 1, n_waves)
+    """Of the records, and last of the target."""
+    level: FloatArray  # (n_rows, n_values)
+    scale: FloatArray  # (n_rows, n_values)
+    context: FloatArray  # (n_rows, 2 * n_values)
+    """How the level and the scale compare with those of training."""
+    covariates: FloatArray  # (n_rows, n_covariates)
 
     def steps(self, has_context: bool) -> FloatArray:
         """Return the inputs of each step of a recurrent network."""
@@ -97,34 +83,23 @@ class _Prior(Stored):
 
 @dataclass(frozen=True)
 class WindowReader(Stored):
-    """The scales learned in training, and the windows that follow from them.
-
-    Attributes
-    ----------
-    gap : float
-        The median gap.
-    means, spreads : ndarray of shape (n_values,)
-        Of each column over all training records. A constant column has the spread 0.
-    priors : list of length n_values
-        The scale to expect of each column's windows.
-    context_range : ndarray of shape (2, 2 * n_values)
-        What training saw of `Window.context`. Beyond it a network would extrapolate.
-    cycles : tuple of float
-        The calendar's cycles that training resolved and saw repeat, in days.
-    gap_in_days : float
-    is_local : bool
-        Whether windows have a level and scale of their own.
-    """
+    """The scales learned in training, and the windows that follow from them."""
 
     length: int
     gap: float
-    means: FloatArray
-    spreads: FloatArray
+    """The median gap."""
+    # Of each column over all training records. A constant column has the spread 0.
+    means: FloatArray  # (n_values,)
+    spreads: FloatArray  # (n_values,)
     priors: list[_Prior]
-    context_range: FloatArray
+    """The scale to expect of each column's windows."""
+    context_range: FloatArray  # (2, 2 * n_values)
+    """What training saw of `Window.context`. Beyond it a network would extrapolate."""
     cycles: tuple[float, ...]
+    """The calendar's cycles that training resolved and saw repeat, in days."""
     gap_in_days: float
     is_local: bool
+    """Whether windows have a level and scale of their own."""
 
     @classmethod
     def learn(
@@ -178,7 +153,7 @@ class WindowReader(Stored):
         ages = clock.between(times, rows.cutoff[:, None])
         gaps = np.zeros(real.shape)
         gaps[:, 1:] = clock.between(times[:, :-1], times[:, 1:]) * real[:, :-1]
-        calendar = np.zeros((len(real), self.length + 1, 0))
+        calendar: FloatArray = np.zeros((len(real), self.length + 1, 0))
         if self.cycles:
             require_dates(clock)
             shifts = np.column_stack([-ages, horizon]) * (self.gap_in_days / self.gap)

@@ -35,17 +35,12 @@ class Batches(Dataset[Any], ABC):
     """A data set that makes its own batches, anew for each epoch.
 
     Its length is the number of batches. Callbacks may go through it without changing the fit.
-
-    Attributes
-    ----------
-    total : float
-        What the summed loss is divided by: the weight of all events or targets.
-    share : tuple of int
-        This process's rank and the number of processes, which each take part of every batch.
     """
 
     total: float
+    """What the summed loss is divided by: the weight of all events or targets."""
     share = 0, 1
+    """This process's rank and the number of processes, which each take part of every batch."""
     _plan: list[IntArray] | None = None
 
     @abstractmethod

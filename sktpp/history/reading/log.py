@@ -26,26 +26,18 @@ from sktpp.history.store import Schema, Store, empty_store
 
 @dataclass(frozen=True)
 class Log:
-    """A store, with what is needed to cut it into rows.
-
-    Attributes
-    ----------
-    static : dict of Series
-        The static columns, in the store's order.
-    start, end : ndarray of shape (n_sequences,), or None
-        Stamps between which each sequence was watched.
-    since : ndarray of shape (n_sequences,), or None
-        Stamp from which rows are wanted.
-    placeholders : Index or None
-        Labels of the records without a time, which stand for empty sequences.
-    """
+    """A store, with what is needed to cut it into rows."""
 
     store: Store
     static: dict[Hashable, pd.Series]
-    start: StampArray | None
-    end: StampArray | None
-    since: StampArray | None
+    """The static columns, in the store's order."""
+    # Stamps between which each sequence was watched.
+    start: StampArray | None  # (n_sequences,)
+    end: StampArray | None  # (n_sequences,)
+    since: StampArray | None  # (n_sequences,)
+    """Stamp from which rows are wanted."""
     placeholders: pd.Index | None
+    """Labels of the records without a time, which stand for empty sequences."""
 
     def check_placeholders(self) -> None:
         """Refuse empty sequences unless it is known when they were watched."""
