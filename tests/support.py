@@ -14,7 +14,7 @@ from sktpp.base import BasePointProcess, BaseSeriesRegressor
 from sktpp.datasets import make_hawkes
 from sktpp.meta.wrappers import ProcessWrapper
 from sktpp.neural import BaseNeuralProcess
-from sktpp.series.regressor import BaseNeuralRegressor
+from sktpp.series import BaseNeuralRegressor
 
 NEURAL = BaseNeuralProcess | BaseNeuralRegressor
 ORIGIN = pd.Timestamp("2024-03-01")
