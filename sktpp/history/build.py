@@ -287,6 +287,6 @@ def _make_table(log: Log, rows: Rows, horizon: FloatArray | None) -> pd.DataFram
     }
     if horizon is not None:
         columns["horizon"] = horizon
-    for name, column in log.static_at(rows).items():
+    for name, column in log.static_at(rows):
         columns[free_name(name, [*RESERVED, *log.static]) if name in RESERVED else name] = column
     return pd.DataFrame(columns, copy=False)

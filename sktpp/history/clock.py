@@ -135,8 +135,7 @@ class Clock(Stored):
 
     def holding(self, times: pd.Index, name: str) -> Self:
         """Return this clock, made finer if that is needed to hold `times` exactly."""
-        is_exact = self.dtype.kind == "f" and times.dtype.kind == "i"
-        if times.dtype == self.dtype or is_exact or times.isna().all():
+        if times.dtype == self.dtype or times.isna().all():
             return self
         if _describe(times.dtype) != _describe(self.dtype):
             raise ValueError(

@@ -27,9 +27,6 @@ class _Number(Stored):
     scale: float  # Infinite for a constant, which then encodes as 0.
     flags_missing: bool
 
-    def names(self) -> list[str]:
-        return [str(self.name)]
-
     def encode(self, X: pd.DataFrame, is_scaled: bool) -> list[Array]:
         given = read_values(X, [self.name])[:, 0]
         missing = [np.isnan(given)] if self.flags_missing else []
@@ -45,9 +42,6 @@ class _Category(Stored):
     name: Hashable
     levels: tuple[Hashable, ...]
     flags_missing: bool
-
-    def names(self) -> list[str]:
-        return [f"{self.name}={level}" for level in self.levels]
 
     def encode(self, X: pd.DataFrame, is_scaled: bool) -> list[Array]:
         with single_labels(X[self.name]):
@@ -103,8 +97,10 @@ class CovariateEncoder(Stored):
 
     def _names_and_scales(self) -> Iterator[tuple[str, float]]:
         for codec in self.codecs:
-            for name in codec.names():
-                yield name, codec.scale if isinstance(codec, _Number) else 1.0
+            if isinstance(codec, _Number):
+                yield str(codec.name), codec.scale
+            else:
+                yield from ((f"{codec.name}={level}", 1.0) for level in codec.levels)
             if codec.flags_missing:
                 yield f"{codec.name} is missing", 1.0
 

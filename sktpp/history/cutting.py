@@ -58,6 +58,11 @@ def _check_rows(n_rows: int) -> None:
     check_size("The table", (int(n_rows), n_numbers), "Pass fewer cutoffs or horizons.")
 
 
+def _count_before(cutoffs: StampArray, stamps: StampArray, or_at: BoolArray) -> IntArray:
+    """Count the cutoffs before each stamp. Where `or_at` holds, one at the stamp counts too."""
+    return np.where(or_at, cutoffs.searchsorted(stamps, side="right"), cutoffs.searchsorted(stamps))
+
+
 def _split_at_cutoffs(rows: Rows) -> Rows:
     """Turn each wait that spans a cutoff into a censored row and a row that resumes."""
     cutoffs = rows.store.cutoffs
@@ -68,11 +73,7 @@ def _split_at_cutoffs(rows: Rows) -> Rows:
         is_opening = rows.is_start & (rows.cutoff == rows.cutoff.min())
         low = np.where(is_opening, low, np.searchsorted(cutoffs, rows.cutoff, side="left"))
     # An event at a cutoff is known there.
-    high = np.where(
-        rows.outcome == CENSORED,
-        np.searchsorted(cutoffs, rows.until, side="right"),
-        np.searchsorted(cutoffs, rows.until, side="left"),
-    )
+    high = _count_before(cutoffs, rows.until, or_at=rows.outcome == CENSORED)
     splits = np.maximum(high - low, 0)
     _check_rows(len(rows) + splits.sum())
     pieces = rows[np.repeat(np.arange(len(rows)), splits + 1)]
@@ -119,11 +120,7 @@ def count_rows(log: Log, horizons: FloatArray) -> tuple[Rows, FloatArray]:
     begins = store.starts if log.start is None else log.start
     begins = begins if log.since is None else np.maximum(begins, log.since)
     low = np.searchsorted(store.cutoffs, begins)
-    high = np.where(
-        store.finished,
-        np.searchsorted(store.cutoffs, store.ends, side="left"),
-        np.searchsorted(store.cutoffs, store.ends, side="right"),
-    )
+    high = _count_before(store.cutoffs, store.ends, or_at=~store.finished)
     counts = np.maximum(high - low, 0) * ((stops > firsts) | (log.start is not None))
     _check_rows(counts.sum() * len(horizons))
     sequence = np.repeat(np.arange(len(counts), dtype=np.int32), counts * len(horizons))

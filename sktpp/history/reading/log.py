@@ -1,6 +1,6 @@
 """From the user's frame to a store: sorting the records and settling when each was watched."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -14,8 +14,7 @@ from sktpp._utils.ragged import last_where
 from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import is_missing, spelling
-from sktpp.history.reading.arrivals import check_existence
-from sktpp.history.reading.bounds import Timing, bound_stamps
+from sktpp.history.reading.bounds import Timing, bound_stamps, check_existence
 from sktpp.history.reading.codes import read_ids, read_types
 from sktpp.history.reading.columns import get_column, read_time_column, read_values
 from sktpp.history.reading.continuations import check_continuations
@@ -44,18 +43,16 @@ class Log:
         if self.placeholders is not None and (self.start is None or self.end is None):
             raise _missing_time(self.store.schema, self.placeholders)
 
-    def static_at(self, rows: Rows) -> dict[Hashable, Any]:
-        """Return each static column as last known to these rows."""
+    def static_at(self, rows: Rows) -> Iterator[tuple[Hashable, Any]]:
+        """Yield each static column's name, and its cells as last known to these rows."""
         if not self.static:
-            return {}
-        known = {}
+            return
         latest = rows.latest
         first = self.store.first_records
         for name, column in self.static.items():
             filled = take_or(last_where(~is_missing(column), first), latest, -1)
             array = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-            known[name] = pd.api.extensions.take(array, filled, allow_fill=True)
-        return known
+            yield name, pd.api.extensions.take(array, filled, allow_fill=True)
 
 
 @dataclass(frozen=True)
@@ -265,10 +262,7 @@ def _with_watch(
     firsts = take_or(store.times, store.heads, 0 if start is None else start)
     starts = firsts if start is None else np.minimum(firsts, start)
     ends = take_or(store.times, store.tails, firsts)
-    terminal = store.schema.terminal
-    finished = (
-        (store.heads >= 0) & ~goes_on if terminal is True else _find_finished(store, terminal)
-    )
+    finished = _find_finished(store, goes_on)
     if end is None:
         watch_ends = np.where(finished, store.clock.never, ends)
     else:
@@ -288,8 +282,11 @@ def _check_bounds(store: Store, bounds: dict[str, pd.Index], end_name: str) -> N
             )
 
 
-def _find_finished(store: Store, terminal: tuple[Hashable, ...]) -> BoolArray:
+def _find_finished(store: Store, goes_on: BoolArray) -> BoolArray:
     """Return which sequences end in a terminal record, and refuse records that follow one."""
+    terminal = store.schema.terminal
+    if terminal is True:
+        return (store.heads >= 0) & ~goes_on
     finished = np.zeros(len(store.ids), bool)
     if not terminal:
         return finished

@@ -23,10 +23,6 @@ _DATE_PARTS = ((1, 12), (1, 31), (0, 23), (0, 59), (0, 60))
 """The range of the month, day, hour, minute and second, which have two digits each."""
 _FIRST_YEAR, _LAST_YEAR = 1900, 2200
 """Only numbers that begin with a year in this range are taken for dates."""
-_FIX = (
-    "Parse dates with pd.to_datetime(..., format=...), which settles day-first or month-first, "
-    "and durations with pd.to_timedelta. Numbers with decimal commas need read_csv's decimal=','."
-)
 
 
 def read_times(values: Any, name: str) -> pd.Index:
@@ -74,14 +70,12 @@ def _read_text(text: pd.Index, values: Any, name: str) -> pd.Index:
     text = text.where(present)
     forms = (form for form in (_DATE, _NUMBER, _DURATION) if first.str.match(form).all())
     form = next(forms, _DATE)
-    unclear = present & ~np.asarray(text.str.match(form, na=False), bool)
-    if not unclear.any() and form is _DURATION:
-        durations = pd.to_timedelta(text, errors="coerce")
-        unclear = present & durations.isna()
-    _refuse(text, unclear, values, name)
+    _refuse(text, present & ~np.asarray(text.str.match(form, na=False), bool), values, name)
     if form is _NUMBER:
         return read_times(pd.to_numeric(text), name)
     if form is _DURATION:
+        durations = pd.to_timedelta(text, errors="coerce")
+        _refuse(text, present & durations.isna(), values, name)
         return durations
     zones = text.str.replace(_BEFORE_ZONE, "", regex=True).fillna("")
     return _read_dates(text, zones, values, name)
@@ -109,7 +103,9 @@ def _refuse(times: pd.Index, wrong: BoolArray, values: Any, name: str) -> None:
     if wrong.any():
         raise ValueError(
             f"{name} holds {times[wrong][0]!r}{in_rows(values, wrong)}, where a time should be. "
-            + _FIX
+            "Parse dates with pd.to_datetime(..., format=...), which settles day-first or "
+            "month-first, and durations with pd.to_timedelta. Numbers with decimal commas need "
+            "read_csv's decimal=','."
         )
 
 
