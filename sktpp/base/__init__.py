@@ -4,9 +4,8 @@ from sktpp.base.estimator import TableEstimator, atomic_fit
 from sktpp.base.point_process import BasePointProcess
 from sktpp.base.series import BaseSeriesRegressor
 from sktpp.history.rows import Rows
-from sktpp.process.dynamics import State
 from sktpp.process.fitted import FittedProcess
-from sktpp.process.hazard import Hazard
+from sktpp.process.hazard import Hazard, State
 from sktpp.process.table import Table
 from sktpp.process.ticks import Ticks
 from sktpp.process.time_map import Spans

@@ -17,14 +17,12 @@ from sktpp.base.estimator import TableEstimator, atomic_fit
 from sktpp.history.checks import check_kind
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows
-from sktpp.process.dynamics import Dynamics, State
 from sktpp.process.endings import Endings
-from sktpp.process.fitted import FittedProcess
-from sktpp.process.hazard import Hazard
+from sktpp.process.fitted import Dynamics, FittedProcess
+from sktpp.process.hazard import Hazard, State
 from sktpp.process.labels import read_labels
 from sktpp.process.marks import learn_marks
 from sktpp.process.resolution import Resolution, TickRule
-from sktpp.process.samples import to_records
 from sktpp.process.scoring import score_per_event, score_rows
 from sktpp.process.simulation import MAX_EVENTS, Simulator
 from sktpp.process.suitability import (
@@ -33,7 +31,7 @@ from sktpp.process.suitability import (
     check_histories,
     sees_openings,
 )
-from sktpp.process.summaries import count_events, share_stopped, wait_to_finish
+from sktpp.process.summaries import count_events, sample_records, share_stopped, wait_to_finish
 from sktpp.process.table import Table
 from sktpp.process.ticks import Ticks, time_watched
 from sktpp.process.vocabulary import Vocabulary
@@ -299,12 +297,8 @@ class BasePointProcess(TableEstimator, ABC):
             `finished`. A path without events has one record with no time. To fit on the paths,
             pass ``sequence="continuation", start="start", end="end"`` to `make_xy`.
         """
-        process = self.process_
-        simulator = Simulator(process, n_samples, max_events, is_stratified=False)
-        table, horizon = process.read_horizon(X, horizon)
-        stream = simulator.run(table, horizon, X.index, random_state)
-        types = process.vocabulary.types
-        return to_records(stream, X, table, horizon, n_samples, types, self.value_names_)
+        simulator = Simulator(self.process_, n_samples, max_events, is_stratified=False)
+        return sample_records(simulator, X, horizon, random_state, self.value_names_)
 
     def forecast(
         self,

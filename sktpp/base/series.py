@@ -76,7 +76,10 @@ class BaseSeriesRegressor(RegressorMixin, TableEstimator, ABC):
     def predict(self, X: pd.DataFrame) -> pd.DataFrame | FloatArray:
         """Return the values `horizon` after each cutoff: a DataFrame if `y` was one."""
         table = self._read_table(X)
-        return self._label(self._predict(table, table.horizons(X)), X)
+        predicted = self._predict(table, table.horizons(X))
+        if self.target_names_ is not None:
+            return pd.DataFrame(predicted, index=X.index, columns=self.target_names_)
+        return predicted[:, 0] if self._is_flat_ else predicted
 
     def score(self, X: pd.DataFrame, y: Any, sample_weight: Any = None) -> float:
         """Return R², averaged over the columns. Missing cells of `y` are skipped."""
@@ -94,11 +97,6 @@ class BaseSeriesRegressor(RegressorMixin, TableEstimator, ABC):
     def _read_table(self, X: pd.DataFrame) -> Table:
         check_is_fitted(self, "covariates_")
         return self._to_table(X, check_kind(read_rows(X), True, type(self).__name__))
-
-    def _label(self, predicted: FloatArray, X: pd.DataFrame) -> pd.DataFrame | FloatArray:
-        if self.target_names_ is not None:
-            return pd.DataFrame(predicted, index=X.index, columns=self.target_names_)
-        return predicted[:, 0] if self._is_flat_ else predicted
 
     def _find_sources(self, table: Table, targets: FloatArray, names: list[Any]) -> IntArray:
         """Match by value, since meta-estimators drop names and users transform targets."""

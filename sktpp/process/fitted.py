@@ -11,8 +11,8 @@ from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.parameters import NONE, PROBABILITY
 from sktpp.history.table import has_horizon, in_order_of, read_horizon
-from sktpp.process.dynamics import Dynamics
 from sktpp.process.endings import Endings
+from sktpp.process.hazard import Hazard, State
 from sktpp.process.quadrature import FOREVER
 from sktpp.process.resolution import TickRule
 from sktpp.process.row_hazard import RowHazard
@@ -24,6 +24,17 @@ _MOST_RATES = 2**20
 """How many rates are held at once, which keeps a step's arrays to a few megabytes."""
 _N_NODES = 8
 """Quadrature asks for so many times a row. It needs as much memory as so many classes, too."""
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """What one model adds to a point process: the hooks that `BasePointProcess` describes."""
+
+    hazards: Callable[[Table], Iterator[tuple[IntArray, Hazard]]]
+    start: Callable[[Table], State]
+    expected_counts: Callable[[Table, FloatArray], FloatArray | None]
+    paths_at_once: int
+    sees_timestamps: bool
 
 
 @dataclass(frozen=True)
@@ -90,10 +101,8 @@ class FittedProcess:
             for chunk in slices(len(positions), size):
                 rows = places[positions[chunk]]
                 part = hazard if len(positions) <= size else hazard[chunk]
-                yield (
-                    rows,
-                    RowHazard.of(part, times[rows], None if n_tied is None else n_tied[rows]),
-                )
+                part_tied = None if n_tied is None else n_tied[rows]
+                yield rows, RowHazard.of(part, times[rows], part_tied)
 
     def survival(self, table: Table, waits: FloatArray) -> FloatArray:
         """Return the chance of silence for `waits`, which has a row per row."""

@@ -153,11 +153,25 @@ class Hazard(ABC):
             reached = xp.exp(totals - totals.cumsum(1))
             weights = reached * (-xp.expm1(-totals) / totals) / spans.resolution
             chances = (weights[:, :, None] * parts[:, 1:]).sum(1)
-        return xp.where(spans.has_event, self._log_chance(chances, spans.classes), 0.0) - silence
-
-    def _log_chance(self, chances: Values, classes: Values) -> Values:
-        """Return the log of each row's chance for its class, or for any if that is unseen."""
-        xp = self.xp
+        # An event of an unseen class gets the chance of any class.
+        classes = spans.classes
         own = chances[xp.arange(len(classes), device=classes.device), classes.clip(0)]
         chance = xp.where(classes >= 0, own, chances.sum(-1)) + xp.finfo(own.dtype).tiny ** 0.5
-        return xp.log(chance.clip(self.min_rate))
+        return xp.where(spans.has_event, xp.log(chance.clip(self.min_rate)), 0.0) - silence
+
+
+class State(ABC):
+    """What a model remembers of some histories: enough to go on without reading them again."""
+
+    @abstractmethod
+    def hazard(self) -> Hazard:
+        """Return the hazard of each history's next event."""
+
+    @abstractmethod
+    def after(
+        self, which: IntArray, gaps: FloatArray, types: IntArray, marks: FloatArray
+    ) -> "State":
+        """Return the histories `which`, repeats allowed, after one more of `Events` each.
+
+        A history that came from `after` is continued once only, so its memory may be reused.
+        """

@@ -65,28 +65,14 @@ class Resolution(Stored):
         """Return the rows on these timestamps, and how far past its own each cutoff was."""
         rounded = rows
         if self.step and self.offset is not None:
-            rows = rows.on(self._holding(rows.store.clock))
-            rounded = rows.on_grid(self._grid(rows.store.clock))
+            finer, grid = self._grid(rows.store.clock)
+            rows = rows.on(finer)
+            rounded = rows.on_grid(grid)
         if rounded.cutoff is rows.cutoff:
             return rounded, np.broadcast_to(0.0, len(rows))
         return rounded, rows.store.clock.between(rounded.cutoff, rows.cutoff)
 
-    def for_table(self, store: Store, mean_gap: float, is_fixed: bool) -> Self:
-        """Return the resolution to read a table with, for a model of this mean gap.
-
-        That is the model's, unless the table declares or plainly shows another. A model that
-        `is_fixed` to the clock that it learned its gaps on refuses such a table.
-        """
-        found = self._find_other(store, mean_gap)
-        if found is None:
-            return self
-        if not is_fixed or np.isclose(found.step, self.step, rtol=1e-6, atol=0):
-            return found
-        if self._is_coarse(mean_gap) or found._is_coarse(mean_gap):
-            raise ValueError(self._explain(found, store.clock))
-        return self
-
-    def _find_other(self, store: Store, mean_gap: float) -> Self | None:
+    def find_other(self, store: Store, mean_gap: float) -> Self | None:
         """Return the table's resolution, if there is reason to think that it is not this one."""
         clock = store.clock
         times = store.sample_times
@@ -110,28 +96,18 @@ class Resolution(Stored):
     def _is_coarse(self, mean_gap: float) -> bool:
         return Ticks(self.step, self.step, mean_gap).is_coarse
 
-    def _holding(self, clock: Clock) -> Clock:
-        return clock.holding_waits(self.step, self.offset or 0.0)
-
-    def _grid(self, clock: Clock) -> Grid:
-        return clock.grid(self.step, self.offset or 0.0)
+    def _grid(self, clock: Clock) -> tuple[Clock, Grid]:
+        """Return a clock that is fine enough to hold these timestamps, and their grid on it."""
+        finer = clock.holding_waits(self.step, self.offset or 0.0)
+        return finer, finer.grid(self.step, self.offset or 0.0)
 
     def _count_strays(self, times: StampArray, clock: Clock) -> int:
-        finer = self._holding(clock)
-        return int(np.count_nonzero(~self._grid(finer).holds(clock.convert(times, finer))))
+        finer, grid = self._grid(clock)
+        return int(np.count_nonzero(~grid.holds(clock.convert(times, finer))))
 
     def _is_too_coarse(self, times: StampArray, clock: Clock, mean_gap: float) -> bool:
         """Return whether more times lie between the steps than the odd one in training could."""
         return self._is_coarse(mean_gap) and self._count_strays(times, clock) > 2 + len(times) / 10
-
-    def _explain(self, found: Self, clock: Clock) -> str:
-        ours, theirs = (_write(each.step, clock) for each in (self, found))
-        return (
-            f"The model learned its gaps on a clock with resolution={ours}, but the times in X "
-            f"have resolution={theirs}. Refit it on a table made with resolution={theirs}; or pass "
-            f"resolution={ours} to make_x or make_xy, which rounds finer times down and takes "
-            "coarser ones as exact."
-        )
 
 
 def _find_plain_grid(times: StampArray, clock: Clock) -> Grid:
@@ -177,20 +153,36 @@ class TickRule(Stored):
         return Ticks(step, step or self.least_width, self.mean_gap, self.room_share)
 
     def resolution_for(self, store: Store) -> Resolution:
-        """Return the resolution to read these records with."""
-        return self.resolution.for_table(store, self.mean_gap, self.room_share is not None)
+        """Return the model's resolution, unless these records declare or plainly show another.
+
+        A model that is bound to the clock that it learned its gaps on refuses such records.
+        """
+        own = self.resolution
+        found = own.find_other(store, self.mean_gap)
+        if found is None:
+            return own
+        if self.room_share is None or np.isclose(found.step, own.step, rtol=1e-6, atol=0):
+            return found
+        if not self.ticks(max(own.step, found.step)).is_coarse:
+            return own
+        ours, theirs = (_write(each.step, store.clock) for each in (own, found))
+        raise ValueError(
+            f"The model learned its gaps on a clock with resolution={ours}, but the times in X "
+            f"have resolution={theirs}. Refit it on a table made with resolution={theirs}; or pass "
+            f"resolution={ours} to make_x or make_xy, which rounds finer times down and takes "
+            "coarser ones as exact."
+        )
 
     def apply(self, table: Table, asked: Any = None) -> Table:
         """Put a table on its timestamps: the model's, or those of the resolution `asked` for."""
         store = table.rows.store
         if asked is None:
             resolution = self.resolution_for(store)
+            ticks = self.ticks(resolution.step)
         else:
             step = table.user_clock.with_resolution(asked).step
             step = table.from_user(step, "resolution").item()
             resolution = Resolution.through(store.sample_times, store.clock, step)
-        ticks = self.ticks(resolution.step)
-        if asked is not None and not resolution.step:
-            ticks = replace(ticks, width=0.0)
+            ticks = replace(self.ticks(step), width=step)  # So a step of 0 asks for the density.
         rows, lag = resolution.round(table.rows)
         return replace(table, rows=rows, lag=lag, ticks=ticks)

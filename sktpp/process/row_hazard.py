@@ -69,7 +69,6 @@ class RowHazard:
         self, owners: IntArray, waits: FloatArray, uniforms: FloatArray
     ) -> tuple[BoolArray, FloatArray, FloatArray]:
         """Draw next events through the ticks at `waits`, as `Hazard.draw` describes."""
-        width = self.times.through(waits)
-        return self.hazard.draw(
-            owners, self.times.begin, width, uniforms, self.times.ticks.mean_gap
-        )
+        times = self.times
+        width = times.through(waits)
+        return self.hazard.draw(owners, times.begin, width, uniforms, times.ticks.mean_gap)

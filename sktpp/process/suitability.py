@@ -5,6 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
+from sktpp._utils.arrays import take_or
 from sktpp._utils.messages import preview
 from sktpp.history.labels import match_labels
 from sktpp.history.rows import Rows
@@ -65,8 +66,7 @@ def sees_openings(rows: Rows, vocabulary: Vocabulary, learns_gaps: bool) -> bool
         return True
     # Some rows of a table with `start` may be held out, and must still be scored.
     store = rows.store
-    sequences = np.flatnonzero(np.diff(store.offsets))
-    return bool(np.any(store.starts[sequences] < store.times[store.offsets[sequences]]))
+    return bool(np.any(store.starts < take_or(store.times, store.heads, store.starts)))
 
 
 def check_histories(rows: Rows, labels: pd.Index) -> None:

@@ -1,11 +1,23 @@
-"""Summaries of a stream of simulated events, with a line per row of the table."""
+"""What is said of a stream of simulated events: counts, chances, waits, or a log of them all."""
 
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from sktpp._utils.arrays import BoolArray, FloatArray
-from sktpp.process.simulation import Stream
+from sktpp._utils.arrays import BoolArray, FloatArray, take_or
+from sktpp._utils.limits import check_size
+from sktpp._utils.parameters import Seed
+from sktpp.history.labels import free_name, take_labels
+from sktpp.history.reading.continuations import CONTINUATION
+from sktpp.history.table import read_rows, read_sequences
+from sktpp.process.events import Events
+from sktpp.process.simulation import Continuations, Simulator, Stream
+from sktpp.process.table import Table
+
+_WAY_OUT = "Ask for fewer rows or samples."
 
 
 def count_events(
@@ -37,27 +49,95 @@ def share_stopped(stream: Stream, n_rows: int, n_samples: int, stop_at: BoolArra
 
 
 def wait_to_finish(stream: Stream, n_rows: int, n_samples: int, quantile: Any) -> FloatArray:
-    """Return the finishing paths' weighted mean wait, or a column for each quantile."""
-    result = np.empty((n_rows, np.size(quantile)))
+    """Return the finishing paths' weighted mean wait or quantiles, as columns; infinite if none."""
+    result = np.full((n_rows, np.size(quantile)), np.inf)
     for rows, found in stream:
         waits, weights = np.zeros((2, len(rows), n_samples))
         finished = found.paths[found.finishes]
         waits.flat[finished] = found.waits[found.finishes]
         weights.flat[finished] = found.weights[found.finishes]
-        result[rows] = _summarise(waits, weights, quantile)
+        known = weights.any(axis=1)
+        result[rows[known]] = _summarise(waits[known], weights[known], quantile)
     return result
 
 
 def _summarise(waits: FloatArray, weights: FloatArray, quantile: Any) -> FloatArray:
-    """Return each row's weighted mean or quantiles, as columns; infinite if it has no weight."""
-    result = np.full((len(waits), np.size(quantile)), np.inf)
-    known = weights.any(axis=1)
+    """Return each row's weighted mean or quantiles, as columns."""
     if quantile is None:
-        result[known, 0] = np.average(waits[known], axis=1, weights=weights[known])
-        return result
-    order = np.argsort(waits[known], axis=1)
-    reached = np.take_along_axis(weights[known], order, axis=1).cumsum(axis=1)
-    for column, level in enumerate(np.ravel(quantile)):
-        ranks = (reached < level * reached[:, -1:]).sum(axis=1)
-        result[known, column] = waits[known, order[np.arange(len(order)), ranks]]
-    return result
+        return np.average(waits, axis=1, weights=weights)[:, None]
+    order = np.argsort(waits, axis=1)
+    reached = np.take_along_axis(weights, order, axis=1).cumsum(axis=1)
+    ranks = [(reached < level * reached[:, -1:]).sum(axis=1) for level in np.ravel(quantile)]
+    samples = np.take_along_axis(order, np.column_stack(ranks), axis=1)
+    return np.take_along_axis(waits, samples, axis=1)
+
+
+def sample_records(
+    simulator: Simulator, X: pd.DataFrame, horizon: Any, seed: Seed, mark_names: Sequence[Hashable]
+) -> pd.DataFrame:
+    """Return the records that `BasePointProcess.sample` describes."""
+    table, horizon = simulator.process.read_horizon(X, horizon)
+    n_samples = simulator.n_samples
+    n_paths = len(X) * n_samples
+    check_size("The continuations", (len(X), n_samples, 8), _WAY_OUT)
+    found = _gather(simulator.run(table, horizon, X.index, seed), n_samples, len(mark_names))
+    finish_waits = np.full(n_paths, np.nan)
+    finish_waits[found.paths[found.finishes]] = found.waits[found.finishes]
+
+    # A path without events gets one record, which picks the position -1 and so is missing.
+    empty = np.flatnonzero(np.bincount(found.paths, minlength=n_paths) == 0)
+    paths = np.append(found.paths, empty)
+    order = np.argsort(paths, kind="stable")
+    picks = np.where(order < len(found.paths), order, -1)
+    paths = paths[order]
+    rows = paths // n_samples
+
+    schema = table.rows.store.schema
+    ids = schema.sequence
+    if ids is None:
+        ids = free_name("sequence", (schema.time, schema.event, *mark_names))
+    times = table.to_user_times(rows, take_or(found.waits, picks, np.nan), on_ticks=True)
+    columns = {ids: read_sequences(X).array.take(rows), schema.time: times}
+    if schema.event is not None:
+        types = simulator.process.vocabulary.types
+        columns[schema.event] = take_labels(types, take_or(found.events.types, picks, -1))
+    columns.update(zip(mark_names, take_or(found.events.marks, picks, np.nan).T, strict=True))
+
+    starts, ends = _periods(X, table, horizon)
+    is_finished = ~np.isnan(finish_waits[paths])
+    finishes = table.to_user_times(rows, finish_waits[paths], on_ticks=True)
+    for name, column in [
+        (CONTINUATION, paths),
+        ("row", X.index.to_flat_index()[rows]),
+        ("sample", paths % n_samples),
+        ("start", starts[rows]),
+        ("end", finishes.where(is_finished, ends[rows])),
+        ("finished", is_finished),
+    ]:
+        columns[free_name(name, columns)] = column
+    return pd.DataFrame(columns)
+
+
+def _gather(stream: Stream, n_samples: int, n_marks: int) -> Continuations:
+    """Return all the events, with their paths numbered through the whole table."""
+    codes = np.zeros(0, np.int64)
+    numbers = np.zeros(0)
+    nothing = Events(numbers, codes, np.zeros((0, n_marks)))
+    parts = [Continuations(nothing, codes, numbers, np.zeros(0, bool), numbers)]
+    size = 0
+    for rows, found in stream:
+        owners, samples = np.divmod(found.paths, n_samples)
+        parts.append(replace(found, paths=rows[owners] * n_samples + samples))
+        size += len(owners)
+        check_size("The continuations", (size, 12), _WAY_OUT)
+    return Continuations.join(parts)
+
+
+def _periods(X: pd.DataFrame, table: Table, horizon: FloatArray) -> tuple[pd.Index, pd.Index]:
+    """Return the first and the last time at which each row's continuations can have events."""
+    ends = table.to_user_times(slice(None), table.lag + horizon, on_ticks=False)
+    if not table.ticks.is_coarse:
+        return table.user_clock.to_times(read_rows(X).cutoff), ends
+    # A known tick is left out, or a fit on the paths would count it as silent.
+    first = np.minimum(table.ticks.step * table.rows.knows_tick, table.last_tick_within(horizon))
+    return table.to_user_times(slice(None), first, on_ticks=True), ends

@@ -71,13 +71,8 @@ class Vocabulary(Stored):
         check_types(store.schema.event, max(len(known), len(classes)))
         rank = np.where(class_of_type[known] < 0, len(classes), class_of_type[known])
         known = known[np.argsort(rank, kind="stable")]
-        vocabulary = cls(
-            classes=classes,
-            counts=counts,
-            types=_plain(store.vocabulary)[known],
-            class_of_type=class_of_type[known] if is_settled else None,
-        )
-        return vocabulary, codes
+        types = _plain(store.vocabulary)[known]
+        return cls(classes, counts, types, class_of_type[known] if is_settled else None), codes
 
     def with_counts_of(self, later: Self) -> Self:
         """Return this vocabulary for a warm start, on rows whose own is `later`."""
