@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from typing import Any
@@ -22,16 +21,11 @@ def compiled(function: Callable[..., Any]) -> Any:
     try:
         dispatcher: Any = numba.njit(cache=True, **_OPTIONS)(function)
         index = dispatcher._cache._cache_file  # numba has no public way to extend its check.
-        index._source_stamp = (index._source_stamp, _hash_package())
+        index._source_stamp = (index._source_stamp, _PACKAGE_HASH)
     except (RuntimeError, AttributeError):
         # No folder is writable, or this numba keeps its cache in a way that we cannot check.
         return numba.njit(**_OPTIONS)(function)
     return dispatcher
-
-
-@cache
-def _hash_package() -> bytes:
-    return _hash_sources(files("sktpp"))
 
 
 def _hash_sources(folder: Traversable) -> bytes:
@@ -43,3 +37,6 @@ def _hash_sources(folder: Traversable) -> bytes:
         elif entry.name != "__pycache__" and entry.is_dir():
             digest.update(_hash_sources(entry))
     return digest.digest()
+
+
+_PACKAGE_HASH = _hash_sources(files("sktpp"))

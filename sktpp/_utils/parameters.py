@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from pandas.api.types import is_list_like
 
-Seed = int | np.random.RandomState | np.random.Generator | None
+_Generator = np.random.RandomState | np.random.Generator
+Seed = int | _Generator | None
 
 
 @dataclass(frozen=True)
@@ -76,14 +77,8 @@ DEVICE = Rule(
     lambda value: isinstance(value, str) and bool(re.fullmatch(r"auto|(cpu|cuda)(:\d+)?", value)),
     "'auto', 'cpu', 'cuda' or a numbered device such as 'cuda:1'",
 )
-SEED = (
-    NONE
-    | at_least(0)
-    | Rule(
-        lambda value: isinstance(value, np.random.RandomState | np.random.Generator),
-        "a NumPy random generator",
-    )
-)
+_GENERATOR = Rule(lambda value: isinstance(value, _Generator), "a NumPy random generator")
+SEED = NONE | at_least(0) | _GENERATOR
 
 
 def check_heads(hidden_size: int, n_heads: int) -> None:
