@@ -29,23 +29,21 @@ class Source:
 
     def read(self, data_home: Folder, **options: Any) -> pd.DataFrame:
         """Read the file from ``SKTPP_DATA``, or else from the cache, downloading it if need be."""
-        return pd.read_csv(self._find(data_home), **options)
-
-    def _find(self, data_home: Folder) -> Path:
         local = os.environ.get("SKTPP_DATA")
         if local and Path(local, self.name).exists():
-            return Path(local, self.name)
+            return pd.read_csv(Path(local, self.name), **options)
         import pooch
 
         folder = data_home or pooch.os_cache("sktpp")
         try:
-            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, folder))
+            path = pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, folder)
         except OSError as error:
             raise OSError(
                 f"Could not download {self.name} ({type(error).__name__}). If this machine is "
                 f"offline, get {self.url} elsewhere, save it as {self.name} in a folder, and set "
                 "the environment variable SKTPP_DATA to that folder."
             ) from error
+        return pd.read_csv(path, **options)
 
     def bunch(self, records: pd.DataFrame, **columns: Any) -> Bunch:
         """Return the records with their credit and the arguments that `make_xy` needs."""

@@ -1,5 +1,6 @@
 """A point process as a classifier of next types, and as a regressor of waits."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,8 +24,11 @@ _PROCESS = Rule(
 )
 
 
+@dataclass(eq=False, repr=False)
 class ProcessWrapper(MetaEstimatorMixin, TableEstimator):
     """Base of the wrappers. They list it before scikit-learn's mixin, so that its tags win."""
+
+    _rules: ClassVar = {"estimator": _PROCESS}
 
     estimator: BasePointProcess
 
@@ -46,6 +50,7 @@ class ProcessWrapper(MetaEstimatorMixin, TableEstimator):
         return tags
 
 
+@dataclass(eq=False, repr=False)
 class NextEventClassifier(ProcessWrapper, ClassifierMixin, TableEstimator):
     """A point process as a classifier of the next event's type.
 
@@ -61,11 +66,6 @@ class NextEventClassifier(ProcessWrapper, ClassifierMixin, TableEstimator):
     classes_ : ndarray of shape (n_classes,)
         The types in `y`.
     """
-
-    _rules: ClassVar = {"estimator": _PROCESS}
-
-    def __init__(self, estimator: BasePointProcess) -> None:
-        self.estimator = estimator
 
     @atomic_fit
     def fit(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> Self:
@@ -90,6 +90,7 @@ class NextEventClassifier(ProcessWrapper, ClassifierMixin, TableEstimator):
         return next_type_accuracy(self.estimator_, X, y, sample_weight)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class WaitingTimeRegressor(ProcessWrapper, RegressorMixin, TableEstimator):
     """A point process as a regressor of the wait from the cutoff to the next event.
 
@@ -110,9 +111,7 @@ class WaitingTimeRegressor(ProcessWrapper, RegressorMixin, TableEstimator):
 
     _rules: ClassVar = {"estimator": _PROCESS, "quantile": NONE | PROBABILITY}
 
-    def __init__(self, estimator: BasePointProcess, *, quantile: float | None = None) -> None:
-        self.estimator = estimator
-        self.quantile = quantile
+    quantile: float | None = None
 
     @atomic_fit
     def fit(self, X: pd.DataFrame, y: Any = None, sample_weight: Any = None) -> Self:

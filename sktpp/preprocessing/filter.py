@@ -13,15 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, Selection, take_or
 from sktpp._utils.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
 from sktpp._utils.ragged import run_offsets, run_ranges
+from sktpp._utils.scaling import median_gap
 from sktpp.base import Rows
 from sktpp.history.checks import require_rows
 from sktpp.history.labels import take_labels
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
-from sktpp.preprocessing.bots import find_bots
-from sktpp.preprocessing.extremes import largest_real_error
+from sktpp.history.targets import distinct_waits
 from sktpp.preprocessing.placeholders import Placeholders, is_restless
-from sktpp.preprocessing.surprise import THRESHOLD, Column, Tracker, magnitude
+from sktpp.preprocessing.surprise import THRESHOLD, Column, Tracker, coarsen, magnitude
+from sktpp.preprocessing.tails import largest_real_error
 from sktpp.preprocessing.transformer import HistoryTransformer
 
 _MOST_LEARNED = 100_000
@@ -105,7 +106,7 @@ class IsolationForestFilter(HistoryTransformer):
             self._centres_ = np.array([_centre(values) for values in store.values[reached].T])
             self.forests_.append(self._grow(self._filled(store.values[reached])))
         self.n_outliers_ = int(self._find(store)[reached].sum())
-        self.outlying_sequences_ = find_bots(rows, self._grow, self.contamination == "auto")
+        self.outlying_sequences_ = self._find_bots(rows)
 
     def _learn_column(self, column: Column, is_series: bool) -> None:
         # With a given contamination the forests alone decide, so no rule goes before them.
@@ -114,8 +115,8 @@ class IsolationForestFilter(HistoryTransformer):
         column = column._replace(is_code=placeholders.find(column))
         keeps_moving = is_auto and is_restless(column.known())
         tracker = Tracker.learn(column, float(self.threshold), keeps_moving)
-        if is_auto:
-            tracker = tracker.allowing(largest_real_error(tracker, column, is_series))
+        if is_auto and (error := largest_real_error(tracker, column, is_series)):
+            tracker = replace(tracker, tail_size=coarsen(error / THRESHOLD))
         sizes = abs(tracker.surprises(column))
         sizes = sizes[~np.isnan(column.values) & np.isfinite(sizes)].clip(max=_LARGEST)
         self._placeholders_.append(placeholders)
@@ -166,8 +167,32 @@ class IsolationForestFilter(HistoryTransformer):
         For the training table these are `outlying_sequences_`. A series has none.
         """
         check_is_fitted(self)
-        rows = require_rows(read_rows(X), "search")
-        return find_bots(rows, self._grow, self.contamination == "auto")
+        return self._find_bots(require_rows(read_rows(X), "search"))
+
+    def _find_bots(self, rows: Rows) -> pd.Index:
+        """Return the ids of the far busier event sequences. The limits were chosen by hand."""
+        if rows.store.is_series:
+            return rows.store.ids[:0]
+        rows, _ = distinct_waits(rows)  # A count table's rows hold many events, and may overlap.
+        codes, ids = pd.factorize(rows.store.ids)
+        present, codes = np.unique(codes[rows.sequence], return_inverse=True)
+        counts = np.bincount(codes, rows.outcome >= 0)
+        watched = np.bincount(codes, rows.waits)
+        if len(present) < 10 or not counts.any() or not watched.any():  # Too little to compare.
+            return ids[:0]
+        # Each gets one more event and median gap, so that a few quick events are no high rate.
+        rates = (counts + 1) / (watched / median_gap(watched / np.maximum(counts, 1)) + 1)
+        points = np.log(np.column_stack([rates, counts + 1]))
+        if self.contamination != "auto":  # The forest alone decides.
+            return ids[present[self._grow(points).predict(points) < 0]]
+        # A long tail belongs to the process. Bots lie past a jump in the busiest fifth of the
+        # rates, far above where that fifth begins, and have too many events for that to be chance.
+        ranked = np.sort(rates)[int(0.8 * len(rates)) - 1 :]
+        is_jump = (ranked[1:] > 2.5 * ranked[:-1]) & (ranked[1:] > 5 * ranked[0])
+        is_bot = (rates > ranked[:-1][is_jump].min(initial=np.inf)) & (counts >= 20)
+        if is_bot.any():
+            is_bot[is_bot] = self._grow(points).predict(points[is_bot]) < 0
+        return ids[present[is_bot]]
 
     def _transform(self, rows: Rows) -> Rows:
         store = rows.store.with_values(self.value_names_)

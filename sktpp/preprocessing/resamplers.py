@@ -1,6 +1,6 @@
 """Changing the spacing of a series' histories."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -68,6 +68,7 @@ class IrregularResampler(HistoryTransformer):
         return replace(rows, store=replace(store, hidden=hidden))
 
 
+@dataclass(eq=False, repr=False)
 class GridResampler(HistoryTransformer):
     """Puts a series' histories on a regular grid, with one record at the start of each bin.
 
@@ -92,16 +93,10 @@ class GridResampler(HistoryTransformer):
 
     _rules: ClassVar = {"aggregate": one_of("mean", "sum", "last")}
 
-    def __init__(
-        self,
-        step: Any = None,
-        *,
-        aggregate: Literal["mean", "sum", "last"] = "mean",
-        origin: Any = None,
-    ) -> None:
-        self.step = step
-        self.aggregate = aggregate
-        self.origin = origin
+    step: Any = None
+    _: KW_ONLY
+    aggregate: Literal["mean", "sum", "last"] = "mean"
+    origin: Any = None
 
     def _fit(self, rows: Rows) -> None:
         store = rows.store

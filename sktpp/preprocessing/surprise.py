@@ -212,10 +212,6 @@ class Tracker(Stored):
         _track(*column, *astuple(self), np.zeros((0, 0)), errors)
         return errors
 
-    def allowing(self, error: float) -> Self:
-        """Return a tracker to which errors up to this size are within `THRESHOLD` deviations."""
-        return replace(self, tail_size=coarsen(error / THRESHOLD) if error else 0.0)
-
     def surprises(self, column: Column) -> FloatArray:
         """Return the signed surprises: infinite for a placeholder, 0 if missing or too early."""
         return _track(*column, *astuple(self), np.zeros((0, 0)), np.zeros(0))

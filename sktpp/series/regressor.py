@@ -2,7 +2,7 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, ClassVar, Literal
@@ -18,15 +18,49 @@ from sktpp._utils.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, one
 from sktpp._utils.scaling import divide, standardise
 from sktpp.base import BaseSeriesRegressor, Table
 from sktpp.history.labels import take_labels
-from sktpp.series.batches import RowBatches
 from sktpp.series.inputs import Window, WindowReader, spread_sample
 from sktpp.series.linear import FEWEST_IN_PANEL, LinearPath
 from sktpp.series.networks import SeriesNetwork
-from sktpp.training.batches import to_tensor
+from sktpp.training.batches import Batches, to_tensor
 from sktpp.training.trainer import TRAINING_RULES, placed_module, train
 
 _CHUNK = 2**19
 """How many values of windows are read at once."""
+_MOST_PER_EPOCH = 16_384
+"""Limits the time between two checks for early stopping. Chosen by hand."""
+
+
+class RowBatches(Batches):
+    """Batches of rows: drawn anew each epoch or, without `rng`, a fixed sample for validation."""
+
+    def __init__(
+        self,
+        gather: Callable[[IntArray], dict[str, Tensor]],
+        rows: IntArray,
+        total: float,
+        size: int,
+        most_held: int,
+        rng: np.random.Generator | None,
+    ) -> None:
+        self.rng = rng
+        self.size = size if rng else 1024  # Without gradients, larger batches are just faster.
+        self.rows = rows if rng else rows[spread_sample(len(rows), _MOST_PER_EPOCH // 2)]
+        self.n_drawn = min(len(self.rows), _MOST_PER_EPOCH)
+        self.total = total * self.n_drawn / len(rows) or 1.0
+        self._gather = gather
+        # Few rows are read once, rather than in every epoch.
+        self._all = gather(self.rows) if len(self.rows) <= most_held else None
+
+    def plan(self) -> list[IntArray]:
+        drawn = np.arange(self.n_drawn)
+        if self.rng is not None:
+            drawn = self.rng.choice(len(self.rows), self.n_drawn, replace=False)
+        return np.array_split(drawn, -(-self.n_drawn // self.size))
+
+    def gather(self, members: IntArray) -> dict[str, Any]:
+        if self._all is None:
+            return self._gather(self.rows[members])
+        return {name: each[torch.from_numpy(members)] for name, each in self._all.items()}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

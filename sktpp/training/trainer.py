@@ -29,23 +29,19 @@ from sktpp._utils.parameters import (
     make_rng,
     one_of,
 )
-from sktpp.base import Rows, Table
+from sktpp.base import Table
 from sktpp.training.batches import Batches, hold_out
 from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
 from sktpp.training.checkpoint import FitCheckpoint
-from sktpp.training.devices import find_device
+from sktpp.training.devices import Float32ByDefault, find_device
 from sktpp.training.identity import name_fit
 from sktpp.training.net import Net
 from sktpp.training.noise import draw_seed, seeded_initialisation
-from sktpp.training.precision import Float32ByDefault
 from sktpp.training.processes import ProcessGroup, join_processes
-from sktpp.training.user_callbacks import check_callback, copy_callbacks, is_stock, without_name
-from sktpp.training.warm_start import CatchUp
+from sktpp.training.user_callbacks import is_stock, prepare_callbacks, without_name
 
 _LEAST_GAIN = 3e-4
 """The least fall in validation loss that counts as progress. Chosen by hand."""
-
-MakeBatches = Callable[[IntArray, np.random.Generator | None, torch.device], Batches]
 
 
 def _are_callbacks(items: Any) -> bool:
@@ -80,7 +76,7 @@ def train(
     build: Callable[[], nn.Module],
     table: Table,
     wanted: tuple[Array, ...],
-    batches: MakeBatches,
+    batches: Callable[[IntArray, np.random.Generator | None, torch.device], Batches],
 ) -> None:
     """Train the module from `build`, or with `warm_start` a copy of the last one.
 
@@ -91,13 +87,24 @@ def train(
     which is on the CPU, `history_` and `n_iter_`.
     """
     processes = join_processes(model.device)
-    checkpoint = _open_checkpoint(model, table, wanted, processes)
+    checkpoint = None
+    if model.checkpoint is not None or processes.size > 1:
+        name = name_fit(model, table, wanted, processes)  # It checks that all have one fit.
+        if model.checkpoint is not None:
+            checkpoint = FitCheckpoint(Path(model.checkpoint, f"{name}.pt"), processes)
     seed = processes.gather(draw_seed(make_rng(model.random_state)))[0]
     if checkpoint and checkpoint.saved:
         seed = checkpoint.saved["seed"]
     _start_module(model, build, seed)
+
     rng = np.random.default_rng([seed, len(model.history_)])
-    training, validation = _split(model, table.rows, batches, rng, processes)
+    is_held = hold_out(table.rows, model.validation_fraction, make_rng(model._split_seed_))
+    training = batches(np.flatnonzero(~is_held), rng, processes.device)
+    training.share = processes.rank, processes.size
+    validation = None
+    if is_held.any():
+        validation = batches(np.flatnonzero(is_held), None, processes.device)
+        validation.share = training.share
 
     progress = Progress(type(model).__name__, model.verbose == "auto")
     callbacks = [FiniteLoss(), Averaging()]
@@ -115,17 +122,6 @@ def train(
     model.history_ = History({**epoch, "batches": []} for epoch in net.history)
 
 
-def _open_checkpoint(
-    model: Any, table: Table, wanted: tuple[Array, ...], processes: ProcessGroup
-) -> FitCheckpoint | None:
-    """Return the checkpoint, if one is asked for, and check that all processes have one fit."""
-    if model.checkpoint is not None or processes.size > 1:
-        name = name_fit(model, table, wanted, processes)
-        if model.checkpoint is not None:
-            return FitCheckpoint(Path(model.checkpoint, f"{name}.pt"), processes)
-    return None
-
-
 def _start_module(model: Any, build: Callable[[], nn.Module], seed: int) -> None:
     """Give the model a new module or, for a warm start, a copy of its last."""
     if hasattr(model, "module_"):
@@ -137,36 +133,18 @@ def _start_module(model: Any, build: Callable[[], nn.Module], seed: int) -> None
         model._split_seed_ = seed  # A warm start must not validate on rows that it has trained on.
 
 
-def _split(
-    model: Any, rows: Rows, batches: MakeBatches, rng: np.random.Generator, processes: ProcessGroup
-) -> tuple[Batches, Batches | None]:
-    """Return this process's training batches and, if any rows are held out, its validation ones."""
-    is_held = hold_out(rows, model.validation_fraction, make_rng(model._split_seed_))
-    training = batches(np.flatnonzero(~is_held), rng, processes.device)
-    training.share = processes.rank, processes.size
-    if not is_held.any():
-        return training, None
-    validation = batches(np.flatnonzero(is_held), None, processes.device)
-    validation.share = training.share
-    return training, validation
-
-
 def _make_steering_callbacks(model: Any, has_validation: bool) -> list[Any]:
     """Return early stopping, followed by copies of the user's callbacks.
 
     In that order the user's scheduler overrides our learning rate, and what a callback saves at
     the end of the fit is the model that is kept.
     """
-    items = copy_callbacks(model.callbacks or [])
-    given = [without_name(item) for item in items]
-    for callback in given:
-        check_callback(callback)
-    items.append(CatchUp(given))
+    items = prepare_callbacks(model.callbacks or [])
     if not has_validation:
         return items
     user_picks_epoch = any(
         is_stock(each) and getattr(each, "load_best", False) and each.monitor is not None
-        for each in given
+        for each in map(without_name, items)
     )
     plateau = Plateau(
         patience=model.patience,
