@@ -1,7 +1,6 @@
 """Exponential kernels, whose sums over a history follow a recursion."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,26 +13,21 @@ from sktpp.hawkes.kernel import Kernel, Output, Parents, Reader, Sources
 
 _FORGOTTEN = 200.0
 """After this many time constants a record counts as 0, which keeps subnormal numbers out."""
+ScanState = tuple[FloatArray, IntArray, StampArray]
+"""How far `_scan` has read, so that the next sorted rows go on from there: the decayed counts, the
+sequence with the position of its next record, and the time to which the counts are decayed."""
 
 
-class ScanState(NamedTuple):
-    """How far `_scan` has read, so that the next sorted rows go on from there."""
-
-    counts: FloatArray  # Decayed to `time`. One more entry takes the unknown types.
-    place: IntArray  # The sequence, and the position of its next record.
-    time: StampArray
-
-    @classmethod
-    def start(cls, sources: Sources, size: int) -> Self:
-        """Return the state of `size` counts, before any sequence."""
-        return cls(np.zeros(size + 1), np.array([-1, 0]), np.zeros(1, sources.times.dtype))
+def _start_scan(sources: Sources, size: int) -> ScanState:
+    """Return the state of `size` counts before any sequence. One more takes the unknown types."""
+    return np.zeros(size + 1), np.array([-1, 0]), np.zeros(1, sources.times.dtype)
 
 
 @compiled
 def _scan(
     records: tuple[Array, ...],
     rows: tuple[Array, ...],
-    state: tuple[FloatArray, IntArray, StampArray],
+    state: ScanState,
     jumps: FloatArray,
     decay: float,
     with_ties: bool,
@@ -46,8 +40,7 @@ def _scan(
 
     Writes the count at the end of a row's wait, times `scale`, to `out`; records at that very time
     count only `with_ties`. Given weights, adds the kernels' integral over the wait to `mass`. Given
-    `jumps`, a record adds its type's row of them instead of 1. `state`, a `ScanState` as a plain
-    tuple, is updated in place.
+    `jumps`, a record adds its type's row of them instead of 1. `state` is updated in place.
     """
     times, types, offsets, codes, strengths = records
     sequences, stops, cutoffs, untils, weights, slots = rows
@@ -145,7 +138,7 @@ class ExponentialKernel(Kernel):
         records = _records(sources)
         waits = _frozen(rows.sequence, rows.stop, rows.cutoff, rows.until, weights, out.slots)
         for part, decay in enumerate(self.decays):
-            state = tuple(ScanState.start(sources, sources.n_types))
+            state = _start_scan(sources, sources.n_types)
             output = out.features, 1 + part * sources.n_types, decay * out.scale, mass[part]
             per_stamp = decay / sources.stamps_per_unit
             _scan(records, waits, state, np.zeros((0, 0)), per_stamp, False, *output)
@@ -157,13 +150,13 @@ class ExponentialKernel(Kernel):
         jumps = np.array(components.swapaxes(1, 2), order="C")
         n_classes = components.shape[1]
         states = {
-            with_ties: [ScanState.start(sources, n_classes) for _ in self.decays]
+            with_ties: [_start_scan(sources, n_classes) for _ in self.decays]
             for with_ties in (False, True)
         }
 
         def excitation(waits: tuple[Array, ...], with_ties: bool) -> FloatArray:
             sums = np.empty((len(waits[0]), self.n_parts * n_classes, 1))
-            for part, state in enumerate(map(tuple, states[with_ties])):
+            for part, state in enumerate(states[with_ties]):
                 output = sums, part * n_classes, self.decays[part], np.zeros(n_classes)
                 _scan(records, waits, state, jumps[part], per_stamp[part], with_ties, *output)
             return sums.reshape(len(sums), self.n_parts, n_classes)

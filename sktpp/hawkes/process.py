@@ -4,7 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
+from sktpp._utils.ragged import search_runs
 from sktpp._utils.scaling import divide, mean_and_spread, standardise
 from sktpp._utils.threads import count_threads
 from sktpp.base import BasePointProcess, Hazard, Rows, Table
-from sktpp.hawkes.causes import find_causes
 from sktpp.hawkes.fitting import Problem, Shape, Solution
-from sktpp.hawkes.kernel import HawkesState, Kernel, Sources
+from sktpp.hawkes.kernel import HawkesHazard, HawkesState, Kernel, Sources
 from sktpp.hawkes.parameters import spectral_radius
 from sktpp.hawkes.search import Effects, search_decay, search_effects
 from sktpp.hawkes.sensitivity import Coordinates, standard_errors
@@ -84,7 +84,7 @@ class BaseHawkes(BasePointProcess):
             n_threads=count_threads(self.n_jobs),
             device="cpu" if self.device == "auto" else self.device,
         )
-        coordinates = Coordinates.for_problem(problem, self._choose_kernel(table.rows))
+        coordinates = Coordinates(problem, self._choose_kernel(table.rows))
         solution = self._solve(problem, coordinates, spreads)
         if solution.n_iter >= MAX_ITER:
             message = f"The fit stopped after {MAX_ITER} Newton steps. Use fewer decays, or set l2."
@@ -195,9 +195,45 @@ class BaseHawkes(BasePointProcess):
         if table.rows.store.schema.target == "count":
             raise ValueError("causes needs one row per event. Build X with target='event'.")
         classes = self.vocabulary_.encode(table.rows, read_labels(y, X, own_rows))
-        sources = self._sources(table.rows.store)
-        causes = find_causes(process, table, classes, self._kernel(), sources, self.components_)
-        return causes.set_axis(X.index)
+        events = np.flatnonzero(classes >= 0)
+        explained = table[events]
+        parents = np.full(len(table), -1)
+        parents[events], excitations = self._likeliest_parents(explained.rows, classes[events])
+        background, chance = np.full((2, len(table)), np.nan)
+        gaps = explained.rows.gaps
+        for positions, own in process.hazards(explained, 1):
+            hazard = cast(HawkesHazard, own.hazard)
+            rows = events[positions]
+            cells = np.arange(len(rows)), classes[rows]
+            # Lags run between timestamps, so the rate is read there too. `intensity` adds the room.
+            rates = hazard.rates(gaps[positions, None])[:, 0][cells]
+            background[rows] = np.where(rates > 0, divide(hazard.baseline[cells], rates), 1)
+            chance[rows] = divide(excitations[positions], rates)
+        columns = {
+            "event": table.rows.store.label_of(table.rows.outcome),
+            "background": background,
+            "parent": table.rows.store.label_of(parents),
+            "parent_probability": chance,
+        }
+        return pd.DataFrame(columns).set_axis(X.index)
+
+    def _likeliest_parents(self, rows: Rows, classes: IntArray) -> tuple[IntArray, FloatArray]:
+        """Return the record that adds most to the rate of each row's event, or -1, and how much."""
+        kernel = self._kernel()
+        sources = self._sources(rows.store)
+        latest = search_runs(sources.times, rows.first, rows.stop, rows.until) - 1
+        components = np.pad(self.components_, ((0, 0), (0, 0), (0, 1)))  # Unknown types add 0.
+        parents = np.full(len(rows), -1)
+        best = np.zeros(len(rows))
+        for which, records in kernel.candidates(rows, sources, latest):
+            lags = rows.store.clock.between(sources.times[records], rows.until[which])
+            pairs = components[:, classes[which], sources.codes[sources.types[records]]]
+            excitations = (kernel.densities(lags) * pairs.T).sum(axis=1)
+            excitations *= sources.strengths[records] if len(sources.strengths) else 1
+            wins = excitations > best[which]
+            best[which[wins]] = excitations[wins]
+            parents[which[wins]] = records[wins]
+        return parents, best
 
 
 def _standardise_marks(rows: Rows) -> tuple[FloatArray, FloatArray, FloatArray, IntArray]:

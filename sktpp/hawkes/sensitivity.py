@@ -1,9 +1,8 @@
 """How the likelihood moves with the parameters: the profile's gradient, and standard errors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from typing import Self, cast
+from typing import cast
 
 import numpy as np
 
@@ -20,30 +19,21 @@ _MOST_EFFECT = 15.0
 """No training value of a mark or covariate may change a rate's logarithm by more than this."""
 
 
-@dataclass(frozen=True)
 class Coordinates:
     """A shape as a vector: the log decay if it is learned, the marks', then the covariates'."""
 
-    kernel: Kernel | None
-    """The fixed kernel; None if the decay is learned."""
-    n_marks: int
-    bounds: FloatArray  # (n_coordinates, 2)
-
-    @classmethod
-    def for_problem(cls, problem: Problem, kernel: Kernel | tuple[float, float]) -> Self:
-        """Return those of a fixed kernel, or of a decay to learn between two limits."""
+    def __init__(self, problem: Problem, kernel: Kernel | tuple[float, float]) -> None:
+        """Take a fixed kernel, or the limits between which to learn a decay."""
         columns = problem.marks, problem.table.covariates
         extents = [abs(each).max(axis=0, initial=1) for each in columns]
         limits = _MOST_EFFECT / np.concatenate(extents)
-        bounds = np.column_stack([-limits, limits])
-        if isinstance(kernel, Kernel):
-            return cls(kernel, problem.marks.shape[1], bounds)
-        return cls(None, problem.marks.shape[1], np.vstack([np.log(kernel), bounds]))
-
-    @property
-    def n_kernel(self) -> int:
-        """How many leading coordinates change the kernel sums: the decay's and the marks'."""
-        return (self.kernel is None) + self.n_marks
+        self.bounds = np.column_stack([-limits, limits])  # (n_coordinates, 2)
+        self.kernel = kernel if isinstance(kernel, Kernel) else None
+        if not isinstance(kernel, Kernel):
+            self.bounds = np.vstack([np.log(kernel), self.bounds])
+        self.n_marks = problem.marks.shape[1]
+        # So many leading coordinates change the kernel sums: the decay's and the marks'.
+        self.n_kernel = (self.kernel is None) + self.n_marks
 
     def of(self, shape: Shape) -> FloatArray:
         """Return a shape's vector."""
@@ -156,8 +146,6 @@ def standard_errors(
 
 def _invert(information: FloatArray) -> FloatArray:
     """Invert an information matrix; a direction that it knows nothing of gets a huge variance."""
-    if not information.size:
-        return information
     norms = np.sqrt(np.maximum(np.diag(information), 1e-100))
     values, vectors = np.linalg.eigh(information / norms / norms[:, None])
     # Eigenvalues below float32's precision are rounding.
