@@ -1,20 +1,23 @@
-"""Running a trained encoder: each sequence once, in pieces, with its memory carried along."""
+"""Running a trained encoder: each sequence once, in pieces, and then on through a simulation."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sktpp._utils.arrays import BoolArray, IntArray
-from sktpp.base import Hazard
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, StampArray
+from sktpp.base import Hazard, State
+from sktpp.history.clock import Clock
 from sktpp.neural.encoders import Memory
+from sktpp.neural.intensities import Tapered
 from sktpp.neural.network import Network
-from sktpp.neural.numpy_hazard import to_numpy_hazard
+from sktpp.neural.numpy_hazard import ClosedFormHazard, NumpyHazard
 from sktpp.neural.segments import Segments, pack
-from sktpp.neural.token_buffer import TokenBuffer, Tokens
-from sktpp.neural.tokens import Tokenizer
+from sktpp.neural.tokens import TokenBuffer, Tokenizer, Tokens
+from sktpp.process.events import Events
 from sktpp.training.batches import to_tensor
 
 _BUDGET = 2**12
@@ -41,8 +44,44 @@ class EncodedRows:
         network = self.network
         summary = network.summarise(self.states) if latent is None else latent
         hazard = network.hazard(summary, self.last, self.covariates, torch.float64)
+        scale = self.tokenizer.scale / network.pace
+        fastest = None if hazard.fastest is None else hazard.fastest.cpu().numpy()
+        if hazard.is_closed_form:
+            return ClosedFormHazard(hazard, scale, summary.device, fastest)
         limit = 1.5 * network.longest  # Training says nothing of waits much longer than its own.
-        return to_numpy_hazard(hazard, limit, self.tokenizer.scale / network.pace, summary.device)
+        return NumpyHazard(Tapered(hazard, limit), scale, summary.device, fastest, limit)
+
+
+@dataclass(frozen=True)
+class NeuralState(State):
+    """Encoded histories, whose last records came `waits` after the stamps `origins`."""
+
+    rows: EncodedRows
+    memory: Any
+    n_records: IntArray
+    clock: Clock
+    origins: StampArray
+    waits: FloatArray
+
+    @torch.inference_mode()
+    def hazard(self) -> Hazard:
+        return self.rows.hazard()
+
+    @torch.inference_mode()
+    def after(self, which: IntArray, gaps: FloatArray, types: IntArray, marks: FloatArray) -> Self:
+        rows = self.rows
+        chosen = to_tensor(which, rows.states.device)
+        n_earlier = self.n_records[which]
+        origins = self.origins[which]
+        waits = self.waits[which] + gaps
+        days = self.clock.wall_days_after(origins, waits) if rows.tokenizer.calendar else None
+        events = Events(np.where(n_earlier > 0, gaps, 0), types, marks)  # No record, no gap.
+        last = rows.tokenizer.after(rows.last, chosen, events, n_earlier, days)
+        tokens = Tokens(*(each[:, None] for each in last))
+        inputs = rows.network.embedding(tokens)
+        states, memory = rows.network.encoder.step(inputs, tokens.ages, self.memory, which)
+        rows = replace(rows, states=states[:, 0], last=last, covariates=rows.covariates[chosen])
+        return type(self)(rows, memory or (), n_earlier + 1, self.clock, origins, waits)
 
 
 def _find_starts(openings: IntArray, lasts: IntArray, reach: float) -> tuple[IntArray, BoolArray]:

@@ -8,8 +8,7 @@ from sktpp._utils.storage import Stored
 from sktpp.base import Hazard, Spans
 from sktpp.neural.encoders import Encoder, Memory, Output
 from sktpp.neural.heads import Context
-from sktpp.neural.token_buffer import Tokens
-from sktpp.neural.tokens import Tokenizer
+from sktpp.neural.tokens import Tokenizer, Tokens
 from sktpp.training.noise import Noisy
 
 _N_BUMPS = 10

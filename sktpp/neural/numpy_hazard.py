@@ -10,16 +10,7 @@ from torch import Tensor
 
 from sktpp._utils.arrays import BoolArray, FloatArray, IntArray
 from sktpp.base import Hazard, Spans
-from sktpp.neural.intensities import Tapered
 from sktpp.training.batches import to_tensor
-
-
-def to_numpy_hazard(hazard: Hazard, limit: float, scale: float, device: torch.device) -> Hazard:
-    """Wrap a head's hazard. Unless it has closed forms, it is tapered from `limit` on."""
-    fastest = None if hazard.fastest is None else _numpy(hazard.fastest)
-    if hazard.is_closed_form:
-        return _ClosedFormHazard(hazard, scale, device, fastest)
-    return NumpyHazard(Tapered(hazard, limit), scale, device, fastest, limit)
 
 
 def _numpy(values: Tensor) -> Any:
@@ -72,7 +63,7 @@ class NumpyHazard(Hazard):
         return _numpy(self.inner.log_likelihood(inside)) - np.log(self.scale) * spans.has_event
 
 
-class _ClosedFormHazard(NumpyHazard):
+class ClosedFormHazard(NumpyHazard):
     """Uses the inner hazard's own formulas in place of quadrature."""
 
     def moments(self, elapsed: FloatArray, scale: float, n_classes: int) -> tuple[Any, Any]:

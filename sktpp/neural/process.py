@@ -15,10 +15,9 @@ from sktpp._utils.parameters import Seed
 from sktpp.base import BasePointProcess, Hazard, Rows, Spans, Table, Ticks
 from sktpp.history.targets import event_gaps
 from sktpp.neural.calibration import MOST_PACED, fit_pace, fit_room
-from sktpp.neural.continuation import NeuralState
 from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores
-from sktpp.neural.inference import EncodedRows, row_memories, row_states
+from sktpp.neural.inference import EncodedRows, NeuralState, row_memories, row_states
 from sktpp.neural.network import Embedding, Latent, Network
 from sktpp.neural.segments import SegmentBatches
 from sktpp.neural.tokens import Tokenizer

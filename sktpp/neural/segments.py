@@ -9,7 +9,7 @@ import torch
 from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays
 from sktpp._utils.ragged import run_ranges
 from sktpp.base import Spans
-from sktpp.neural.token_buffer import TokenBuffer, Tokens
+from sktpp.neural.tokens import TokenBuffer, Tokens
 from sktpp.training.batches import Batches, to_tensor
 
 
