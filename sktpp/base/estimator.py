@@ -106,10 +106,12 @@ class TableEstimator(Stored, BaseEstimator):
         unit = self.unit_
         if not hasattr(self, "n_features_in_"):  # The model was built from parameters.
             unit = rows.store.clock.unit if unit is None else unit
-        elif self._uses_values:
-            rows = replace(rows, store=rows.store.with_values(self.value_names_))
         clock = in_training_zone(rows.store.clock, self._clock_, self._reads_calendar)
-        return Table.of(rows, self.covariates_.transform(X), clock, unit)
+        table = Table.of(rows, self.covariates_.transform(X), clock, unit)
+        if not (self._uses_values and hasattr(self, "n_features_in_")):
+            return table
+        store = table.rows.store.with_values(self.value_names_)
+        return replace(table, rows=replace(table.rows, store=store))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -17,6 +17,7 @@ from sktpp.base.estimator import TableEstimator, atomic_fit
 from sktpp.history.checks import check_kind
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows
+from sktpp.process import suitability
 from sktpp.process.endings import Endings
 from sktpp.process.fitted import Dynamics, FittedProcess
 from sktpp.process.hazard import Hazard, State
@@ -25,12 +26,6 @@ from sktpp.process.marks import learn_marks
 from sktpp.process.resolution import Resolution, TickRule
 from sktpp.process.scoring import score_per_event, score_rows
 from sktpp.process.simulation import MAX_EVENTS, Simulator
-from sktpp.process.suitability import (
-    check_event_column,
-    check_finishes,
-    check_histories,
-    sees_openings,
-)
 from sktpp.process.summaries import count_events, sample_records, share_stopped, wait_to_finish
 from sktpp.process.table import Table
 from sktpp.process.ticks import Ticks, time_watched
@@ -173,8 +168,8 @@ class BasePointProcess(TableEstimator, ABC):
             self._set_tick_rule(rule)
             self._event_column_ = (rows.store.schema.event,)
         self._set_vocabulary(vocabulary)
-        knew_openings = is_warm and self._knows_openings_
-        self._knows_openings_ = knew_openings or sees_openings(rows, vocabulary, self._learns_gaps)
+        if not (is_warm and self._knows_openings_):
+            self._knows_openings_ = suitability.sees_openings(rows, vocabulary, self._learns_gaps)
         ticks = self._tick_rule_.ticks(resolution.step)
         return replace(table, rows=rows, lag=lag, ticks=ticks), classes
 
@@ -190,14 +185,16 @@ class BasePointProcess(TableEstimator, ABC):
 
     def _check_event_column(self, rows: Rows) -> None:
         if self._event_column_ is not None:
-            check_event_column(rows.store, self._event_column_[0], self.vocabulary_.types)
+            suitability.check_event_column(
+                rows.store, self._event_column_[0], self.vocabulary_.types
+            )
 
     def _read_table(self, X: pd.DataFrame) -> Table:
         table = self._to_table(X, check_kind(read_rows(X), False, type(self).__name__))
         self._check_event_column(table.rows)
-        check_finishes(table.rows, X.index, self.vocabulary_, self.endings_)
+        suitability.check_finishes(table.rows, X.index, self.vocabulary_, self.endings_)
         if not self._knows_openings_:
-            check_histories(table.rows, X.index)
+            suitability.check_histories(table.rows, X.index)
         return table
 
     def predict(self, X: pd.DataFrame) -> Array:

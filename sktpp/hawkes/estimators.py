@@ -99,12 +99,6 @@ class HawkesExpEstimator(BaseHawkes):
     }
 
     decay: Literal["learn", "power-law"] | ArrayLike = "learn"
-    _: KW_ONLY
-    l1: float = 0.0
-    l2: float = 0.0
-    warm_start: bool = False
-    n_jobs: int | None = None
-    device: str = "cpu"
 
     def _choose_kernel(self, rows: Rows) -> Kernel | tuple[float, float]:
         if not isinstance(self.decay, str):
@@ -261,10 +255,6 @@ class HawkesGaussianEstimator(BaseHawkes):
     _: KW_ONLY
     max_lag: float | None = None
     l1: float = 0.1
-    l2: float = 0.0
-    warm_start: bool = False
-    n_jobs: int | None = None
-    device: str = "cpu"
 
     def _choose_kernel(self, rows: Rows) -> GaussianKernel:
         gaps = np.sort(_time_scales(rows, self.mean_gap_)[0])

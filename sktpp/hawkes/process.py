@@ -3,7 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, cast
 
 import numpy as np
@@ -35,6 +35,7 @@ _MOST_SUMS = 2**19
 """How many kernel sums are held at once, which keeps a step's arrays to a few megabytes."""
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class BaseHawkes(BasePointProcess):
     """Base of Hawkes processes. A subclass chooses the kernel, in `_choose_kernel`."""
 
@@ -48,13 +49,11 @@ class BaseHawkes(BasePointProcess):
         "device": DEVICE,
     }
 
-    l1: float
-    l2: float
-    n_jobs: int | None
-    device: str
-    components_: FloatArray
-    mark_coef_: FloatArray
-    _covariate_coef_: FloatArray
+    l1: float = 0.0
+    l2: float = 0.0
+    warm_start: bool = False
+    n_jobs: int | None = None
+    device: str = "cpu"
 
     @abstractmethod
     def _choose_kernel(self, rows: Rows) -> Kernel | tuple[float, float]:
@@ -98,10 +97,10 @@ class BaseHawkes(BasePointProcess):
         self._set_parameters(coefs[:, 0] / self.mean_gap_, components * average)
         self.baseline_se_ = errors[:, 0] / self.mean_gap_
         self.adjacency_se_ = errors[:, 1:] * average
-        self.mark_coef_ = divide(shape.marks, spreads)
+        self.mark_coef_: FloatArray = divide(shape.marks, spreads)
         self.mark_offset_ = float(self.mark_coef_ @ centres + np.log(average))
         self._mark_means_ = centres
-        self._covariate_coef_ = shape.covariates
+        self._covariate_coef_: FloatArray = shape.covariates
         self.min_rate_ = 0.5 * weights.min() / self._watched_  # Half an event in all that time.
         self.n_iter_ = solution.n_iter
         self._keep_kernel(shape.kernel, shape_errors)
@@ -123,7 +122,7 @@ class BaseHawkes(BasePointProcess):
 
     def _set_parameters(self, baseline: FloatArray, components: FloatArray) -> None:
         self.baseline_ = baseline
-        self.components_ = components
+        self.components_: FloatArray = components
         self.adjacency_ = components.sum(axis=0)
 
     @property

@@ -13,7 +13,7 @@ from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp._utils.scaling import standardise
 from sktpp._utils.storage import Stored
 from sktpp.base import Rows
-from sktpp.process.calendar import require_dates, waves, weekdays
+from sktpp.process.calendar import waves, weekdays
 from sktpp.process.events import Events
 from sktpp.process.marks import blurred_quantiles
 from sktpp.process.vocabulary import Vocabulary
@@ -174,8 +174,6 @@ class Tokenizer(Stored):
         """Return the tokens that sorted rows know, and each row's opening and last token."""
         store = rows.store
         codes = vocabulary.type_codes(store)
-        if self.calendar:
-            require_dates(store.clock)
         sequences, lengths = rows.reach()
         offsets = run_offsets(lengths + 1)
         n_earlier = run_ranges(-1, lengths + 1, np.int32)  # An opening has -1.

@@ -19,7 +19,7 @@ from sktpp.base import Rows, Table, TableEstimator, atomic_fit
 from sktpp.history.checks import require_rows
 from sktpp.history.labels import match_labels
 from sktpp.history.table import read_rows
-from sktpp.process.calendar import YEAR, require_dates, waves, weekdays
+from sktpp.process.calendar import YEAR, waves, weekdays
 from sktpp.process.suitability import check_event_column
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -216,7 +216,6 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
         yield from self._lags(rows, types, labels if len(self.types_) else [])
         yield from self._decayed(table, types, labels if len(self.types_) else ["record"], elapsed)
         if self._is_dated_:
-            require_dates(store.clock)
             days = store.clock.wall_days(rows.cutoff) + horizon * store.clock.unit_in_days
             yield from zip(_WEEKDAYS, weekdays(days) == np.arange(7)[:, None], strict=True)
             names = ("day_sin", "day_cos", "year_sin", "year_cos")

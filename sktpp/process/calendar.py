@@ -27,17 +27,13 @@ def weekdays(days: FloatArray) -> IntArray:
     return (np.floor(days + 1e-9).astype(np.int64) + 3) % 7  # Day 0 was a Thursday.
 
 
-def require_dates(clock: Clock) -> None:
-    """Refuse a table without dates, for an estimator that was fitted on the calendar."""
-    if not clock.is_dated:
+def in_training_zone(clock: Clock, trained: Clock | None, reads_calendar: bool) -> Clock:
+    """Return a table's clock in the time zone of the one that a model was trained on, if any."""
+    if reads_calendar and clock.dtype.kind == "m":
         raise ValueError(
             f"The estimator reads the calendar, but X has {clock.dtype} times. "
             "Pass dates, or refit with calendar=False."
         )
-
-
-def in_training_zone(clock: Clock, trained: Clock | None, reads_calendar: bool) -> Clock:
-    """Return a table's clock in the time zone of the one that a model was trained on, if any."""
     if trained is None or not clock.is_dated:
         return clock
     if trained.zone is not None and clock.zone is not None:

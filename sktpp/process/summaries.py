@@ -11,7 +11,7 @@ from sktpp._utils.arrays import BoolArray, FloatArray, take_or
 from sktpp._utils.limits import check_size
 from sktpp._utils.parameters import Seed
 from sktpp.history.labels import free_name, take_labels
-from sktpp.history.reading.continuations import CONTINUATION
+from sktpp.history.reading.codes import CONTINUATION
 from sktpp.history.table import read_rows, read_sequences
 from sktpp.process.events import Events
 from sktpp.process.simulation import Continuations, Simulator, Stream

@@ -6,12 +6,7 @@ from typing import ClassVar, Literal
 from torch import nn
 
 from sktpp._utils.parameters import COUNT, FLAG, one_of
-from sktpp.series.networks import (
-    AdditiveAttentionLSTM,
-    Attain,
-    MultiheadAttentionLSTM,
-    TimeAwareLSTM,
-)
+from sktpp.series import networks
 from sktpp.series.regressor import BaseNeuralRegressor
 
 
@@ -77,8 +72,8 @@ device, mixed_precision, random_state, verbose
 
     def _build_encoder(self, n_inputs: int) -> nn.Module:
         if self.attention == "additive":
-            return AdditiveAttentionLSTM(n_inputs, self.hidden_size)
-        return MultiheadAttentionLSTM(n_inputs, self.hidden_size, self.n_heads)
+            return networks.AdditiveAttentionLSTM(n_inputs, self.hidden_size)
+        return networks.MultiheadAttentionLSTM(n_inputs, self.hidden_size, self.n_heads)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -99,4 +94,5 @@ class TimeAwareLSTMRegressor(BaseNeuralRegressor):
     attention: bool = False
 
     def _build_encoder(self, n_inputs: int) -> nn.Module:
-        return (Attain if self.attention else TimeAwareLSTM)(n_inputs, self.hidden_size)
+        network = networks.Attain if self.attention else networks.TimeAwareLSTM
+        return network(n_inputs, self.hidden_size)

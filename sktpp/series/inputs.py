@@ -9,7 +9,7 @@ from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.scaling import divide, mean_and_spread, median_gap
 from sktpp._utils.storage import Stored
 from sktpp.base import Table
-from sktpp.process.calendar import YEAR, require_dates, waves
+from sktpp.process.calendar import YEAR, waves
 
 _CYCLES = {1.0: (1, 1 / 2, 1 / 3), 7.0: (7, 7 / 2, 7 / 3), YEAR: (YEAR, YEAR / 2)}
 """The day, week and year, and the periods of their harmonics."""
@@ -155,7 +155,6 @@ class WindowReader(Stored):
         gaps[:, 1:] = clock.between(times[:, :-1], times[:, 1:]) * real[:, :-1]
         calendar: FloatArray = np.zeros((len(real), self.length + 1, 0))
         if self.cycles:
-            require_dates(clock)
             shifts = np.column_stack([-ages, horizon]) * (self.gap_in_days / self.gap)
             days = clock.wall_days(rows.cutoff)[:, None] + shifts
             calendar = waves(days, [period for each in self.cycles for period in _CYCLES[each]])

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.parameters import COUNT, NONE, PROBABILITY, Seed, list_of, one_of
-from sktpp._utils.scaling import divide, standardise
+from sktpp._utils.scaling import divide, mean_and_spread, standardise
 from sktpp.base import BaseSeriesRegressor, Table
 from sktpp.history.labels import take_labels
 from sktpp.series.inputs import Window, WindowReader, spread_sample
@@ -129,8 +129,7 @@ class BaseNeuralRegressor(BaseSeriesRegressor):
     ) -> None:
         is_local = self.normalize == "window"
         self.reader_ = WindowReader.learn(table, horizon, self.window, is_local, self.calendar)
-        self.target_means_ = np.nanmean(targets, 0)
-        self.target_spreads_ = np.nanstd(targets, 0)
+        self.target_means_, self.target_spreads_ = mean_and_spread(targets)
         # A target's anchor is the column whose level and scale it takes, or -1 to use its own.
         # A column that never moved in the histories can anchor only a constant target.
         can_anchor = (self.reader_.spreads[self.sources_] > 0) | (self.target_spreads_ == 0)

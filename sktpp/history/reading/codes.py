@@ -1,6 +1,6 @@
 """Reading a column of ids, types or categories as codes, and catching two spellings of one."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -8,8 +8,11 @@ import pandas as pd
 from pandas.api.types import is_hashable
 
 from sktpp._utils.arrays import IntArray, take_or
-from sktpp._utils.messages import in_rows, preview_spellings
-from sktpp.history.labels import MOST_COMPARED, appearance, is_missing, spelling
+from sktpp._utils.messages import in_rows, preview, preview_spellings
+from sktpp.history.labels import MOST_COMPARED, appearance, free_name, is_missing, spelling
+
+CONTINUATION = "continuation"
+"""The column in which `sample` numbers its paths."""
 
 
 @contextmanager
@@ -121,4 +124,21 @@ def check_spellings(column: pd.Series, labels: pd.Index, what: str) -> None:
             f"{in_rows(column, column.isin([rarest]))}. Unify them, for example with "
             ".str.normalize('NFKC').str.strip().str.lower(), or keep them apart with "
             ".astype('category')."
+        )
+
+
+def check_continuations(
+    records: pd.DataFrame, taken: tuple[Hashable, ...], codes: IntArray, ids: pd.Index
+) -> None:
+    """Refuse to read several paths as one sequence. `taken` names the columns that are in use."""
+    name = free_name(CONTINUATION, taken)  # As `sample` chooses it.
+    if name not in records.columns or records[name].dtype.kind not in "iuf":
+        return
+    pairs = pd.DataFrame({"code": codes, "path": records[name].array}).dropna().drop_duplicates()
+    merged = pairs["code"][pairs["code"].duplicated()].unique()
+    if len(merged) and pairs["path"].is_unique:
+        raise ValueError(
+            f"Column {name!r} numbers several simulated paths of the sequences "
+            f"{preview(ids[merged])}, which would be merged into one. Pass sequence={name!r}, or "
+            "drop the column if it does not come from sample."
         )

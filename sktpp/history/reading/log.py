@@ -15,9 +15,8 @@ from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import is_missing, spelling
 from sktpp.history.reading.bounds import Timing, bound_stamps, check_existence
-from sktpp.history.reading.codes import read_ids, read_types
+from sktpp.history.reading.codes import check_continuations, read_ids, read_types
 from sktpp.history.reading.columns import get_column, read_time_column, read_values
-from sktpp.history.reading.continuations import check_continuations
 from sktpp.history.reading.times import read_times
 from sktpp.history.rows import Rows
 from sktpp.history.store import Schema, Store, empty_store
