@@ -80,8 +80,6 @@ def calls(model, X, y, live):
             yield name, {key: known[key] for key in parameters if key in known}
     if hasattr(model, "kernels"):
         yield "kernels", {"lags": np.linspace(0, 1, 100)}
-    if hasattr(model, "simulate"):
-        yield "simulate", {"end": 100 * model.mean_gap_, "random_state": 0, "max_events": 10**8}
 
 
 def time_all(model, log, rows):
@@ -104,6 +102,11 @@ def time_all(model, log, rows):
                 positional = [given["X"]] if "X" in given else []
                 named = {key: value for key, value in given.items() if key != "X"}
                 costs[name][label] = clock(partial(getattr(face, name), *positional, **named))[0]
+    if hasattr(model, "simulate"):  # It needs a model in which nothing finishes.
+        adjacency = model.adjacency_[:, : len(model.classes_)]
+        endless = model.from_parameters(model.baseline_, adjacency, model.decay_)
+        simulate = partial(endless.simulate, 100 * model.mean_gap_, 1, 0, max_events=10**8)
+        costs["simulate"] = {"alone": clock(simulate)[0]}
     return 1000 * pd.DataFrame(costs).T
 
 
