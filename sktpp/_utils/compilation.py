@@ -22,7 +22,7 @@ def compiled(function: Callable[..., Any]) -> Any:
         dispatcher: Any = numba.njit(cache=True, **_OPTIONS)(function)
         index = dispatcher._cache._cache_file  # numba has no public way to extend its check.
         index._source_stamp = (index._source_stamp, _PACKAGE_HASH)
-    except (RuntimeError, AttributeError):
+    except RuntimeError, AttributeError:
         # No folder is writable, or this numba keeps its cache in a way that we cannot check.
         return numba.njit(**_OPTIONS)(function)
     return dispatcher

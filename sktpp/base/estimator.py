@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import wraps
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -21,10 +21,8 @@ from sktpp.history.table import check_horizon, covariate_names
 from sktpp.process.calendar import in_training_zone
 from sktpp.process.table import Table
 
-Fit = TypeVar("Fit", bound=Callable[..., Any])
 
-
-def atomic_fit(fit: Fit) -> Fit:
+def atomic_fit[Fit: Callable[..., Any]](fit: Fit) -> Fit:
     """Check the parameters first, and leave nothing half done if `fit` does not finish.
 
     The estimator is then unfitted or, with `warm_start`, as it was. So a warm start must replace

@@ -157,12 +157,13 @@ class BasePointProcess(TableEstimator, ABC):
             resolution = Resolution.learn(table.rows)
         rows, lag = resolution.round(table.rows)
         vocabulary, classes = Vocabulary.learn(rows, labels, weights)
-        self._watched_ = time_watched(rows, weights, resolution.step, vocabulary.counts.sum())
+        n_events = float(vocabulary.counts.sum())
+        self._watched_ = time_watched(rows, weights, resolution.step, n_events)
         if is_warm:
             vocabulary = self.vocabulary_.with_counts_of(vocabulary)
             classes = vocabulary.encode(rows, labels)
         else:
-            rule = TickRule(resolution, self._watched_ / vocabulary.counts.sum())
+            rule = TickRule(resolution, self._watched_ / n_events)
             if self._learns_gaps:
                 rule = rule.for_gaps(rows, self._fit_room(rows, rule.ticks(resolution.step)))
             self._set_tick_rule(rule)

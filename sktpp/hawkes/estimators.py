@@ -106,7 +106,7 @@ class HawkesExpEstimator(BaseHawkes):
         gaps, longest = _time_scales(rows, self.mean_gap_)
         if self.decay == "learn":
             # The slowest is all but flat, and no kernel gains from fading within the shortest gap.
-            return 0.01 / longest, 2 / gaps.min()
+            return 0.01 / longest, 2 / float(gaps.min())
         # Chosen by hand: ignore the very shortest gaps, and take no more than 14 decays.
         shortest = min(float(np.quantile(gaps, 0.002)), longest / _SPACING)
         n_decays = min(int(np.log(longest / shortest) / np.log(_SPACING)) + 2, 14)
@@ -177,7 +177,7 @@ class HawkesExpEstimator(BaseHawkes):
         model.unit_ = None if unit is None else read_duration(unit, "unit")
         model.value_names_ = ()
         model.covariates_ = CovariateEncoder({})
-        model._set_tick_rule(TickRule(Resolution(), 1 / (rates.sum() or decays.min())))
+        model._set_tick_rule(TickRule(Resolution(), 1 / float(rates.sum() or decays.min())))
         counts = rates + 1e-9 / model.mean_gap_  # A type without a baseline keeps a tiny share.
         model._set_vocabulary(Vocabulary.of_types(labels.infer_objects(), counts))
         model._set_parameters(rates, components)

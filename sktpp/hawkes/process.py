@@ -101,7 +101,7 @@ class BaseHawkes(BasePointProcess):
         self.mark_offset_ = float(self.mark_coef_ @ centres + np.log(average))
         self._mark_means_ = centres
         self._covariate_coef_: FloatArray = shape.covariates
-        self.min_rate_ = 0.5 * weights.min() / self._watched_  # Half an event in all that time.
+        self.min_rate_ = 0.5 * float(weights.min()) / self._watched_  # Half an event in all.
         self.n_iter_ = solution.n_iter
         self._keep_kernel(shape.kernel, shape_errors)
 

@@ -52,7 +52,7 @@ def search_decay(problem: Problem, effects: Effects, low: float, high: float) ->
 
     padded = np.pad(values, 1, constant_values=-np.inf)
     peaks = alive[(values[alive] > padded[alive] + _FINE) & (values[alive] >= padded[alive + 2])]
-    peaks = peaks[np.argsort(-values[peaks])] if len(peaks) else [np.argmax(values)]
+    peaks = peaks[np.argsort(-values[peaks])] if len(peaks) else values.argmax(keepdims=True)
     if sample is problem:
         for peak in peaks[:4]:
             profile.climb(grid[peak], grid[1] - grid[0], _FINE)

@@ -72,7 +72,7 @@ class HistoryDtype(Stored, ExtensionDtype):
     na_value = np.nan
 
     @classmethod
-    def construct_array_type(cls) -> builtins.type["HistoryArray"]:
+    def construct_array_type(cls) -> builtins.type[HistoryArray]:
         return HistoryArray
 
     def __repr__(self) -> str:

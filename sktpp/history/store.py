@@ -154,7 +154,7 @@ class Store(Stored):
     def on_grid(self, grid: Grid) -> Self:
         """Return the records with their times rounded down to a grid."""
 
-        def round_times() -> "Store":
+        def round_times() -> Store:
             times = self.times if grid.holds(self.times).all() else grid.floor(self.times)
             starts = grid.ceil(self.starts)
             starts = np.minimum(starts, take_or(times, self.heads, starts))

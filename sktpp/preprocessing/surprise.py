@@ -222,7 +222,7 @@ def coarsen(size: float) -> float:
     return float(_FINE_STEP ** np.round(np.log(size) / np.log(_FINE_STEP)))
 
 
-def magnitude(size: float) -> float:
+def magnitude(size: float | np.floating) -> float:
     """Round a positive size up to a power of e: all that is stored of a single largest one."""
     return float(np.exp(np.ceil(np.log(size))))
 

@@ -63,7 +63,7 @@ class Hazard(ABC):
         """Return the integral of `total`."""
         return self.integrals(start, width).sum(-1)
 
-    def pooled(self) -> "Hazard":
+    def pooled(self) -> Hazard:
         """Return a hazard of the same `total`, with fewer classes if that is faster."""
         return self
 
@@ -168,9 +168,7 @@ class State(ABC):
         """Return the hazard of each history's next event."""
 
     @abstractmethod
-    def after(
-        self, which: IntArray, gaps: FloatArray, types: IntArray, marks: FloatArray
-    ) -> "State":
+    def after(self, which: IntArray, gaps: FloatArray, types: IntArray, marks: FloatArray) -> State:
         """Return the histories `which`, repeats allowed, after one more of `Events` each.
 
         A history that came from `after` is continued once only, so its memory may be reused.

@@ -145,7 +145,7 @@ class TickRule(Stored):
         width = _TINY * self.mean_gap
         if not self.resolution.step:
             gaps = event_gaps(rows)
-            width = gaps[gaps > ROUNDING * self.mean_gap].min(initial=width)
+            width = float(gaps[gaps > ROUNDING * self.mean_gap].min(initial=width))
         return replace(self, room_share=room_share, least_width=width)
 
     def ticks(self, step: float) -> Ticks:

@@ -28,8 +28,8 @@ def count_events(
     n_columns = shape[2]
     for rows, found in stream:
         cells = found.paths * n_columns + found.events.types
-        counts = np.bincount(cells, minlength=len(rows) * n_samples * n_columns)
-        counts = counts.reshape(len(rows), n_samples, n_columns)
+        flat = np.bincount(cells, minlength=len(rows) * n_samples * n_columns)
+        counts = flat.reshape(len(rows), n_samples, n_columns)
         counts[..., -1] = counts.sum(axis=-1)
         if quantiles is None:
             result[rows, 0] = counts.mean(axis=1)

@@ -95,7 +95,7 @@ def _fit_ridge(
     errors = wanted
     for _ in range(3 if is_robust else 1):
         # Rounds of Huber's weights. The floors are for a column in which most errors are 0.
-        typical = max(np.median(abs(errors)), 0.2 * abs(errors).mean(), 1e-9)
+        typical = np.max([np.median(abs(errors)), 0.2 * abs(errors).mean(), 1e-9])
         shares = weights / np.maximum(abs(errors) / typical, 1) if is_robust else weights
         errors = wanted - ridge.fit(features, wanted, shares / shares.mean()).predict(features)
     fitted = np.average(errors**2, weights=shares) + 1e-300
