@@ -115,6 +115,9 @@ def _upgrade_grid(state: Attributes) -> None:
 
 
 _ADDED: dict[str, Attributes] = {
+    "BaseHawkes": {"calendar": False},
+    "MarkovRenewalEstimator": {"calendar": False},
+    "PoissonEstimator": {"calendar": False},
     "MixtureHead": {"stride": 1.0},
     "Network": {"pace": 1.0},
     "Tracker": {"tail_size": 0.0, "is_restless": False},

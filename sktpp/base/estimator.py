@@ -18,7 +18,7 @@ from sktpp.history.clock import Clock
 from sktpp.history.covariates import CovariateEncoder
 from sktpp.history.rows import Rows
 from sktpp.history.table import check_horizon, covariate_names
-from sktpp.process.calendar import in_training_zone
+from sktpp.process.calendar.dates import in_training_zone
 from sktpp.process.table import Table
 
 

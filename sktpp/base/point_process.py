@@ -18,6 +18,8 @@ from sktpp.history.checks import check_kind
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_rows
 from sktpp.process import suitability
+from sktpp.process.calendar.model import Calendar
+from sktpp.process.calendar.timeline import Timeline
 from sktpp.process.endings import Endings
 from sktpp.process.fitted import Dynamics, FittedProcess
 from sktpp.process.hazard import Hazard, State
@@ -28,7 +30,7 @@ from sktpp.process.scoring import score_per_event, score_rows
 from sktpp.process.simulation import MAX_EVENTS, Simulator
 from sktpp.process.summaries import count_events, sample_records, share_stopped, wait_to_finish
 from sktpp.process.table import Table
-from sktpp.process.ticks import Ticks, time_watched
+from sktpp.process.ticks import Ticks, centred_in_ticks, time_watched, total_wait
 from sktpp.process.vocabulary import Vocabulary
 
 _MOST_PATH_RATES = 2**19
@@ -57,6 +59,10 @@ class BasePointProcess(TableEstimator, ABC):
         Time watched per event in training.
     resolution_ : float
         The step in which the training clock ticks; 0 if it is continuous.
+    calendar_ : Calendar
+        The `cycles` that the rates follow, with their `weekly()` and `yearly()` factors.
+    schedule_coef_ : Series
+        How much one unit of each of the schedule's covariates adds to the rate's logarithm.
     """
 
     _learns_gaps: ClassVar[bool] = False
@@ -66,7 +72,11 @@ class BasePointProcess(TableEstimator, ABC):
     """Whether `State.after` gets gaps as the clock shows them, as a model of the gaps always does.
     Otherwise it goes on from each simulated event's exact time."""
 
+    calendar = False
+    """Whether to learn cycles. A model may make it a parameter."""
+
     # A model that was built from parameters has learned none of these.
+    calendar_ = Calendar()
     endings_: Endings | None = None
     mark_quantiles_: FloatArray = np.zeros((0, 0, 0))
     _event_column_: tuple[Hashable] | None = None
@@ -74,7 +84,10 @@ class BasePointProcess(TableEstimator, ABC):
 
     @abstractmethod
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
-        """Learn from rows sorted by sequence and time, their classes and positive weights."""
+        """Learn from rows sorted by sequence and time, their classes and positive weights.
+
+        Here, in `_start` and in `_hazards`, the table's rows are in working time.
+        """
 
     @abstractmethod
     def _start(self, table: Table) -> State:
@@ -88,7 +101,10 @@ class BasePointProcess(TableEstimator, ABC):
         yield np.arange(len(table)), self._start(table).hazard()
 
     def _expected_counts(self, table: Table, horizon: FloatArray) -> FloatArray | None:
-        """Return the rows' expected counts by class through the tick at `horizon`, if exact."""
+        """Return the rows' expected counts by class through the tick at `horizon`, if exact.
+
+        The table is on its own clock. `TimeMap.to_working` turns its times into the model's.
+        """
         return None
 
     def _paths_at_once(self) -> int:
@@ -100,6 +116,21 @@ class BasePointProcess(TableEstimator, ABC):
         return 0.5
 
     @property
+    def _reads_dates(self) -> bool:
+        """Whether `State.after` wants the simulated events' days on the wall clock."""
+        return False
+
+    @property
+    def _reads_calendar(self) -> bool:
+        return self.calendar_.has_cycles or self._reads_dates
+
+    @property
+    def schedule_coef_(self) -> pd.Series:
+        """How much one unit of each of the schedule's covariates adds to the rate's logarithm."""
+        check_is_fitted(self)
+        return self.calendar_.schedule_coefs()
+
+    @property
     def process_(self) -> FittedProcess:
         """The fitted process, which a later fit of the estimator leaves as it is."""
         if not hasattr(self, "vocabulary_"):
@@ -109,12 +140,13 @@ class BasePointProcess(TableEstimator, ABC):
         hooks = model._hazards, model._start, model._expected_counts
         sees_timestamps = self._sees_timestamps or self._learns_gaps
         return FittedProcess(
-            Dynamics(*hooks, self._paths_at_once(), sees_timestamps),
+            Dynamics(*hooks, self._paths_at_once(), sees_timestamps, self._reads_dates),
             model._read_table,
             self._tick_rule_,
             self.vocabulary_,
             self.endings_,
             self.mark_quantiles_,
+            self.calendar_,
         )
 
     @atomic_fit
@@ -140,10 +172,35 @@ class BasePointProcess(TableEstimator, ABC):
         weights = weights[owners]
         table, classes = self._learn_events(table, labels, weights)
         order = table.rows.order()
-        self._fit(table[order], classes[order], weights[order])
+        self._fit_on_calendar(table[order], classes[order], weights[order])
         self.endings_ = Endings.learn(table.rows, weights, self.vocabulary_)
         self.mark_quantiles_ = learn_marks(table.rows, classes, len(self.classes_))
         return self
+
+    def _fit_on_calendar(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
+        """Learn the calendar from sorted rows, and then the model in its working time."""
+        store = table.rows.store
+        wants_cycles = bool(self.calendar) and store.clock.is_dated
+        # What a warm start keeps of a model of the gaps is bound to the calendar that it ran on.
+        is_kept = self._learns_gaps and "endings_" in vars(self)
+        if not is_kept:
+            self.calendar_ = Calendar()
+        if not is_kept and (wants_cycles or store.schedule is not None):
+            from sktpp.process.calendar.learning import CalendarLearner  # It loads numba.
+
+            learner = CalendarLearner(table, classes, weights, self.vocabulary_)
+            self.calendar_ = learner.learn(wants_cycles, self._learns_gaps)
+        self.calendar_.check_schedule(store)
+        timeline = Timeline.of(self.calendar_, store, table.ticks, self.vocabulary_)
+        table = replace(table, timeline=timeline)
+        working = table.in_working_time()
+        if timeline is not None:
+            self._watched_ = total_wait(working.centred_rows(), weights)
+        self._fit(working, classes, weights)
+        if self.calendar_.shares is not None:
+            from sktpp.process.calendar.refinement import refine_shares
+
+            self.calendar_ = refine_shares(self.process_, table, classes, weights)
 
     def _learn_events(
         self, table: Table, labels: pd.Series | None, weights: FloatArray
@@ -159,6 +216,11 @@ class BasePointProcess(TableEstimator, ABC):
         vocabulary, classes = Vocabulary.learn(rows, labels, weights)
         n_events = float(vocabulary.counts.sum())
         self._watched_ = time_watched(rows, weights, resolution.step, n_events)
+        if rows.store.pauses is not None:
+            ticks = Ticks(resolution.step, resolution.step, self._watched_ / n_events)
+            timeline = Timeline(Calendar(), rows.store, ticks, vocabulary)
+            open_rows = timeline.warp(centred_in_ticks(rows, ticks))
+            self._watched_ = time_watched(open_rows, weights, 0.0, n_events)
         if is_warm:
             vocabulary = self.vocabulary_.with_counts_of(vocabulary)
             classes = vocabulary.encode(rows, labels)
@@ -284,7 +346,7 @@ class BasePointProcess(TableEstimator, ABC):
     ) -> pd.DataFrame:
         """Simulate `n_samples` continuations of each row, for `horizon` after its cutoff.
 
-        `horizon` is one wait, one per row, or by default a count table's column.
+        `horizon` is one wait or date, one per row, or by default a count table's column.
 
         Returns
         -------
@@ -318,8 +380,8 @@ class BasePointProcess(TableEstimator, ABC):
         ----------
         X : DataFrame
             A table from `make_x` or `make_xy`.
-        horizon : number, duration or one per row, optional
-            How far past the cutoff to count. The default is a count table's own column.
+        horizon : number, duration, date or one per row, optional
+            How far past the cutoff, or until when, to count. The default is a count table's own column.
         quantiles : list of floats, optional
         n_samples : int, default=100
             Continuations per row.

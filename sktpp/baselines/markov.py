@@ -1,11 +1,14 @@
 """The Markov renewal process."""
 
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import exprel
 
 from sktpp._utils.arrays import FloatArray, IntArray, sum_by
+from sktpp._utils.parameters import FLAG
 from sktpp.base import BasePointProcess, Table, Ticks
 from sktpp.baselines.steps import StepHazard, overlaps
 from sktpp.history.targets import event_gaps
@@ -18,6 +21,7 @@ _PRIOR_EVENTS = 5
 """A bin's shares of the classes are shrunk towards those of all bins as if by so many events."""
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class MarkovRenewalEstimator(BasePointProcess):
     """The next type and gap depend on the last type alone.
 
@@ -25,19 +29,29 @@ class MarkovRenewalEstimator(BasePointProcess):
     Estimates are shrunk towards those of all types together, by the weight of one event, so
     rare and unknown types get sensible answers.
 
+    Parameters
+    ----------
+    calendar : bool, default=False
+        Whether the rates follow the hour, the weekday and the season, as far as the data supports.
+
     Attributes
     ----------
     rates_ : ndarray of shape (n_types + 1, n_bins, n_classes)
         Rates after each of `types_`. The last entry serves empty histories and unknown types.
     edges_ : ndarray of shape (n_bins + 1,)
-        The bins' limits, in time since the last record.
+        The bins' limits, in working time since the last record.
     """
 
     _learns_gaps = True
+    _rules: ClassVar = {"calendar": FLAG}
+
+    calendar: bool = False
 
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
-        gaps = event_gaps(table.rows)
         spans = table.spans(classes)
+        gaps = event_gaps(table.rows)
+        if self.calendar_.tracks is not None:  # Waits then run on other clocks than histories.
+            gaps = (spans.low + spans.width / 2)[spans.has_event]
         n_states = len(self.types_) + 1
         n_classes = len(self.classes_)
         n_bins = min(len(gaps) ** (1 / 3), _MOST_RATES // n_states // n_classes, _MOST_BINS)

@@ -1,11 +1,17 @@
 """The Poisson process."""
 
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
 import numpy as np
+from scipy.special import exprel
 
 from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.parameters import FLAG
 from sktpp._utils.scaling import ROUNDING
 from sktpp.base import BasePointProcess, Rows, Table, Ticks
 from sktpp.baselines.steps import StepHazard
+from sktpp.process.calendar.timeline import on_tracks
 from sktpp.process.ticks import poisson_room
 
 
@@ -17,22 +23,31 @@ class _ConstantHazard(StepHazard):
         return poisson_room(self.totals[0, 0], counts, ticks.width)[n_tied]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class PoissonEstimator(BasePointProcess):
     """Events of each type at a constant rate, whatever came before.
+
+    Parameters
+    ----------
+    calendar : bool, default=False
+        Whether the rates follow the hour, the weekday and the season, as far as the data supports.
 
     Attributes
     ----------
     rates_ : ndarray of shape (n_classes,)
-        Events of each class per unit of time watched.
+        Events of each class per unit of time watched; under a calendar, on average.
     """
 
     _sees_timestamps = True  # The room makes that exact.
+    _rules: ClassVar = {"calendar": FLAG}
+
+    calendar: bool = False
 
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
         counts = self.vocabulary_.counts
-        rate = 1 / self.mean_gap_
+        rate = float(counts.sum()) / self._watched_
         if table.ticks.is_coarse:
-            rate = _rate_in_ticks(table.rows, weights, table.ticks.step, rate)
+            rate = _rate_in_ticks(table.real_rows, weights, table.ticks.step, self._watched_)
         self.rates_ = counts / counts.sum() * rate
 
     def _start(self, table: Table) -> StepHazard:
@@ -42,26 +57,44 @@ class PoissonEstimator(BasePointProcess):
     def _expected_counts(self, table: Table, horizon: FloatArray) -> FloatArray:
         rows = table.rows
         step = table.ticks.step
-        if not step:
-            return np.outer(horizon, self.rates_)
-        # A row made by a record has what its tick's earlier events leave of a whole step.
-        rest = step - _place_in_tick(self.rates_.sum(), rows.n_tied, step) * ~rows.is_start
-        return np.outer(np.maximum(horizon + rest * ~rows.knows_tick, 0), self.rates_)
+        rate = self.rates_.sum()
+        times = table.time_map()
+        clock = times.working_from(times.elapsed)  # It counts from the start of the row's tick.
+        used = np.zeros(len(rows))
+        if step:
+            # A row made by a record has what its tick's earlier events leave of a whole step.
+            rates = rate if clock is None else rate * clock.speeds(used + step / 2)
+            place = _place_in_tick(rates, rows.n_tied, step) * ~rows.is_start
+            used = np.where(rows.knows_tick, step, place)
+        widths = np.maximum(horizon + step - used, 0)
+        if clock is None:
+            return np.outer(widths, self.rates_)
+        timeline, tracks = clock.timeline.by_class(self.rates_)
+        clocks = [
+            replace(clock, timeline=timeline, lanes=on_tracks(clock.lanes, track))
+            for track in range(tracks.max() + 1)
+        ]
+        amounts = np.column_stack([each.to_working(used, widths) for each in clocks])
+        return amounts[:, tracks] * self.rates_
 
 
-def _place_in_tick(rate: float, ranks: IntArray, step: float) -> FloatArray:
+def _place_in_tick(rates: Any, ranks: IntArray, step: float) -> FloatArray:
     """Return how far into its tick a Poisson process's event of each rank lies on average."""
-    counts = np.arange(ranks.max(initial=0) + 1)
-    further = -np.expm1(-rate * poisson_room(np.asarray(rate), counts, step))
-    return (counts * further / rate)[ranks]
+    if np.ndim(rates) == 0:  # Then the few ranks that occur need working out only once.
+        counts = np.arange(ranks.max(initial=0) + 1)
+        return _place_in_tick(np.full(len(counts), rates), counts, step)[ranks]
+    room = poisson_room(rates, ranks, step)
+    return ranks * room * exprel(-rates * room)
 
 
-def _rate_in_ticks(rows: Rows, weights: FloatArray, step: float, rate: float) -> float:
-    """Maximise a Poisson likelihood over ticks from `rate`, by expectation-maximisation."""
+def _rate_in_ticks(rows: Rows, weights: FloatArray, step: float, watched: float) -> float:
+    """Maximise a Poisson likelihood over ticks, by expectation-maximisation.
+
+    `watched` is the time watched if each event lies in the middle of its tick.
+    """
     has_event = rows.outcome >= 0
     n_tied = rows.n_tied
-    whole = rows.waits + step * ~has_event
-    watched = weights @ (whole - step * rows.knows_tick)
+    rate = float(weights @ has_event / watched)
     # A row's time is longer by its event's place in the tick, and shorter by its own.
     ranks = np.where(rows.gaps < step / 2, n_tied + 1, 1)
     size = n_tied.max() + 2
@@ -71,7 +104,7 @@ def _rate_in_ticks(rows: Rows, weights: FloatArray, step: float, rate: float) ->
     for _ in range(200):  # A bound only: the test below ends it.
         places = _place_in_tick(rate, np.arange(size), step)
         previous = rate
-        rate = float(weights @ has_event / (watched + balance @ places))
+        rate = float(weights @ has_event / (watched + balance @ (places - step / 2)))
         if abs(rate - previous) < ROUNDING * rate:
             break
     return rate

@@ -15,6 +15,7 @@ class StepHazard(Hazard, State):
     """Rates ``levels[state, bin, class]``, constant between `edges`, which run from 0 to inf."""
 
     per_row = ("states",)
+    is_closed_form = True
 
     levels: FloatArray
     edges: FloatArray

@@ -26,8 +26,6 @@ from sktpp.history.targets import event_gaps
 from sktpp.process.resolution import Resolution, TickRule
 from sktpp.process.vocabulary import Vocabulary
 
-_N_RESTS = 64
-"""Each length of period costs a matrix exponential, so what is left of a tick takes few values."""
 _MOST_EXACT = 2000
 """With more decays times classes than this, counts are simulated: that exponential is too slow."""
 _SPACING = 4
@@ -56,6 +54,9 @@ class HawkesExpEstimator(BaseHawkes):
         Subtracts ``l1 * sum(A)`` from the total log-likelihood, which sets weak links to 0.
     l2 : float, default=0
         Subtracts ``l2 / 2 * sum(A ** 2)``.
+    calendar : bool, default=True
+        Whether, on a clock of dates, the rates follow the hour, the weekday and the season as far
+        as the data supports. The formula then holds in working time, as do `decay` and `baseline_`.
     warm_start : bool, default=False
         Whether to start from the last fit, whose types and unit are kept.
     n_jobs : int, optional
@@ -125,15 +126,13 @@ class HawkesExpEstimator(BaseHawkes):
     def _expected_counts(self, table: Table, horizon: FloatArray) -> FloatArray | None:
         if len(self.mark_coef_) or self.components_[..., 0].size > _MOST_EXACT:
             return None
+        if self.calendar_.shares is not None:  # The counts then follow no linear equation.
+            return None
         self.vocabulary_.require_one_to_one()
         counts = np.empty((len(horizon), len(self.classes_)))
-        grain = table.ticks.step / _N_RESTS
         for positions, own in self.process_.hazards(table, 1):
-            rest = np.rint(own.times.rest / grain) * grain if table.ticks.is_coarse else 0.0
-            widths = np.maximum(horizon[positions] + rest, 0)
-            for width, members in pd.Series(positions).groupby(widths).indices.items():
-                part = cast(ExponentialHazard, own.hazard[members])
-                counts[positions[members]] = part.expected_counts(own.times.begin[members], width)
+            stretches = own.times.to_working(own.times.begin, own.times.through(horizon[positions]))
+            counts[positions] = cast(ExponentialHazard, own.hazard).expected_counts(*stretches)
         if not np.isfinite(counts).all():
             raise RuntimeError(
                 f"The counts overflow: the spectral radius is {self.spectral_radius_:.3g}, "
@@ -173,7 +172,7 @@ class HawkesExpEstimator(BaseHawkes):
                 f"Got classes={classes!r}, but it must hold {len(rates)} different names, one for "
                 "each baseline."
             )
-        model = cls(decay)
+        model = cls(decay, calendar=False)
         model.unit_ = None if unit is None else read_duration(unit, "unit")
         model.value_names_ = ()
         model.covariates_ = CovariateEncoder({})
@@ -200,7 +199,8 @@ class HawkesExpEstimator(BaseHawkes):
         """Simulate new sequences from time 0 to `end`, in the unit of the fit.
 
         The arguments and the result are those of `sktpp.datasets.make_hawkes`, with the model's
-        own type names. Covariates are at their training means. The times are continuous.
+        own type names. Covariates are at their training means. The times are continuous, and
+        are working time: for events on the calendar, use `sample`.
         """
         parameters = self._plain_parameters()
         if self.endings_ is not None:
@@ -240,7 +240,7 @@ class HawkesGaussianEstimator(BaseHawkes):
     l1 : float, default=0.1
         As in `HawkesExpEstimator`. Without it, the far tail of a Gaussian that explains a single
         event can get an enormous weight.
-    l2, warm_start, n_jobs, device
+    l2, calendar, warm_start, n_jobs, device
         As in `HawkesExpEstimator`.
 
     Attributes

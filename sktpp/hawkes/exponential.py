@@ -39,13 +39,14 @@ def _scan(
     """Carry each type's decayed count along the records, and read it off at each row.
 
     Writes the count at the end of a row's wait, times `scale`, to `out`; records at that very time
-    count only `with_ties`. Given weights, adds the kernels' integral over the wait to `mass`. Given
-    `jumps`, a record adds its type's row of them instead of 1. `state` is updated in place.
+    count only `with_ties`. Adds the kernels' integral over the wait to a row of `mass` for each
+    column of weights. Given `jumps`, a record adds its type's row of them instead of 1. `state` is
+    updated in place.
     """
     times, types, offsets, codes, strengths = records
     sequences, stops, cutoffs, untils, weights, slots = rows
     counts, place, moment = state
-    size = len(mass)
+    size = mass.shape[1]
     width = out.shape[2]
     shift = int(np.log2(width))
     least = 1e-18 if out.itemsize == 4 else 0.0  # The square of less underflows in float32.
@@ -94,9 +95,10 @@ def _scan(
         if len(weights):
             # For a short wait, 1 - exp(-wait) loses digits that its series keeps.
             spent = wait * (1 - wait / 2 * (1 - wait / 3)) if wait < 1e-4 else 1 - known_fade
-            spent *= before * weights[row]
-            for index in range(size):
-                mass[index] += spent * counts[index]
+            for calendar in range(len(mass)):
+                weighted = spent * before * weights[row, calendar]
+                for index in range(size):
+                    mass[calendar, index] += weighted * counts[index]
         slot = slots[row]
         if 0 <= slot < len(out) * width:
             factor = before * known_fade * scale
@@ -134,7 +136,7 @@ class ExponentialKernel(Kernel):
         return self.decays * np.exp(-self.decays * lags[..., None])
 
     def fill(self, rows: Rows, sources: Sources, weights: FloatArray, out: Output) -> FloatArray:
-        mass = np.zeros((self.n_parts, sources.n_types))
+        mass = np.zeros((self.n_parts, weights.shape[1], sources.n_types))
         records = _records(sources)
         waits = _frozen(rows.sequence, rows.stop, rows.cutoff, rows.until, weights, out.slots)
         for part, decay in enumerate(self.decays):
@@ -142,7 +144,7 @@ class ExponentialKernel(Kernel):
             output = out.features, 1 + part * sources.n_types, decay * out.scale, mass[part]
             per_stamp = decay / sources.stamps_per_unit
             _scan(records, waits, state, np.zeros((0, 0)), per_stamp, False, *output)
-        return mass
+        return mass.swapaxes(0, 1)
 
     def reader(self, sources: Sources, components: FloatArray) -> Reader:
         records = _records(sources)
@@ -157,14 +159,14 @@ class ExponentialKernel(Kernel):
         def excitation(waits: tuple[Array, ...], with_ties: bool) -> FloatArray:
             sums = np.empty((len(waits[0]), self.n_parts * n_classes, 1))
             for part, state in enumerate(states[with_ties]):
-                output = sums, part * n_classes, self.decays[part], np.zeros(n_classes)
+                output = sums, part * n_classes, self.decays[part], np.zeros((0, n_classes))
                 _scan(records, waits, state, jumps[part], per_stamp[part], with_ties, *output)
             return sums.reshape(len(sums), self.n_parts, n_classes)
 
         def read(rows: Rows, baseline: FloatArray) -> ExponentialHazard:
             origin = rows.origin
             slots = np.arange(len(rows), dtype=np.int32)
-            waits = _frozen(rows.sequence, rows.stop, origin, origin, np.zeros(0), slots)
+            waits = _frozen(rows.sequence, rows.stop, origin, origin, np.zeros((0, 0)), slots)
             at_zero = baseline + np.einsum("rdk->rk", excitation(waits, with_ties=False))
             after_zero = excitation(waits, with_ties=True)
             return ExponentialHazard(self.decays, components, baseline, after_zero, at_zero)

@@ -5,12 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.linalg import expm
 
 from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.scaling import ROUNDING
 from sktpp.base import Hazard
 from sktpp.hawkes.kernel import HawkesHazard
 from sktpp.process import quadrature
+
+_TOLERANCE = 1e-9
+"""About the relative error of interpolated counts."""
 
 
 def _fade(decays: FloatArray, times: FloatArray) -> FloatArray:
@@ -109,8 +114,33 @@ class ExponentialHazard(HawkesHazard):
         jumps = self.components.transpose(2, 0, 1)[types] * heights[..., None]
         return replace(self, excitation=faded + jumps, at_zero=self.baseline + faded.sum(axis=1))
 
-    def expected_counts(self, start: FloatArray, width: float) -> FloatArray:
-        """Return each class's expected number of events within `width`, offspring included.
+    def expected_counts(self, start: FloatArray, widths: FloatArray) -> FloatArray:
+        """Return each class's expected number of events within `widths`, offspring included."""
+        initial = self.excitation * _fade(self.decays, start)[..., None]
+        initial = np.hstack([initial.reshape(len(start), -1), self.baseline]) * widths[:, None]
+        counts = np.zeros(self.baseline.shape)
+        octaves = np.frexp(widths)[1]
+        with np.errstate(all="ignore"):
+            for octave in np.unique(octaves[widths > 0]):
+                rows = np.flatnonzero((octaves == octave) & (widths > 0))
+                counts[rows] = self._mean_rates(initial[rows], widths[rows])
+        return counts
+
+    def _mean_rates(self, initial: FloatArray, widths: FloatArray) -> FloatArray:
+        """Apply `_to_mean_rates` of each row's width. The widths lie within a factor of two."""
+        low, high = float(widths.min()), float(widths.max())
+        if high - low <= ROUNDING * high:
+            return initial @ self._to_mean_rates(high)
+        # Each width would cost a matrix exponential, but that is smooth enough to interpolate.
+        n_nodes = int(np.log(_TOLERANCE) / np.log((high - low) / (high + low) / 2)) + 2
+        nodes = chebyshev.chebpts2(n_nodes)
+        values = np.array([self._to_mean_rates(low + (high - low) * (1 + x) / 2) for x in nodes])
+        coefs = np.tensordot(np.linalg.inv(chebyshev.chebvander(nodes, n_nodes - 1)), values, 1)
+        terms = chebyshev.chebvander(2 * (widths - low) / (high - low) - 1, n_nodes - 1)
+        return np.einsum("rn,nrk->rk", terms, initial @ coefs).clip(0)
+
+    def _to_mean_rates(self, width: float) -> FloatArray:
+        """Return the matrix from the excitations and the baseline to the mean rates over `width`.
 
         The mean excitations, the baseline and the counts follow one linear differential equation.
         """
@@ -121,9 +151,6 @@ class ExponentialHazard(HawkesHazard):
         jumps = (self.components[..., :n_classes] * self.decays[:, None, None]).reshape(size, -1)
         system = np.vstack([jumps, 0 * eye, eye]) @ to_rates
         system[np.diag_indices(size)] -= np.repeat(self.decays, n_classes)
-        initial = (self.excitation * _fade(self.decays, start)[..., None]).reshape(len(start), size)
         # Rates are measured per `width`, so that the matrix does not depend on the unit.
         system[:-n_classes] *= width
-        with np.errstate(all="ignore"):
-            to_counts = expm(system)[-n_classes:, :-n_classes].T
-            return np.hstack([initial, self.baseline]) * width @ to_counts
+        return expm(system)[-n_classes:, :-n_classes].T

@@ -60,7 +60,7 @@ class Design:
     features: FloatArray
     weights: FloatArray
     tiles: IntArray
-    mass: FloatArray
+    mass: FloatArray  # (n_classes, n_columns), for all the classes.
 
     def tiles_of(self, index: int) -> slice:
         """Return where one class's tiles lie."""
@@ -108,14 +108,15 @@ class Problem:
     table: Table
     classes: IntArray
     weights: FloatArray
-    n_classes: int
+    at_risk: FloatArray  # (n_rows, n_calendars)
+    """The weights of the rows' waits, for the classes of each calendar."""
+    calendars: IntArray  # (n_classes,)
+    """Each class's column of those."""
     sources: Sources
     marks: FloatArray  # (n_records, n_marks)
     """Standardised marks, 0 for records that no row knows."""
     scale: float
     """The mean gap. Rates are multiplied by it, so that the numbers do not depend on the unit."""
-    exposure: float
-    """The weighted time watched, in mean gaps."""
     l1: float
     l2: float
     n_threads: int
@@ -124,6 +125,7 @@ class Problem:
     _buffer: FloatArray | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self.n_classes = len(self.calendars)
         classes = np.ascontiguousarray(self.classes)
         weights = np.require(self.weights, None, ["C", "W"])  # One compiled version serves all.
         self.tiles, self.slots, weights, self.totals = _lay_out(classes, weights, self.n_classes)
@@ -131,8 +133,13 @@ class Problem:
 
     @cached_property
     def exposures(self) -> FloatArray:
-        """Each row's weighted wait, in mean gaps."""
-        return self.table.rows.waits * self.weights / self.scale
+        """Each row's weighted wait, in mean gaps, for each calendar."""
+        return self.at_risk * (self.table.rows.waits / self.scale)[:, None]
+
+    @cached_property
+    def exposure(self) -> FloatArray:
+        """Their sums."""
+        return np.einsum("r,rc->c", self.table.rows.waits, self.at_risk) / self.scale
 
     def sample(self, fraction: float) -> Self:
         """Return the problem of about this share of the rows, in evenly spread stretches."""
@@ -146,7 +153,7 @@ class Problem:
             table=self.table[chosen],
             classes=self.classes[chosen],
             weights=self.weights[chosen],
-            exposure=self.exposures[chosen].sum(),
+            at_risk=self.at_risk[chosen],
             l1=self.l1 * share,
             l2=self.l2 * share,
         )
@@ -206,13 +213,13 @@ class Problem:
             factors = self.baseline_factors(shape)
             inside = (slots >= 0) & (slots < slot_weights.size)
             features[slots[inside] // TILE, 0, slots[inside] % TILE] = factors[inside]
-            exposure = float(factors @ self.exposures)
+            exposure = factors @ self.exposures
         sources = self.sources
         if len(shape.marks):
             sources = replace(sources, strengths=np.exp(self.marks @ shape.marks))
 
         def fill(part: slice) -> FloatArray:
-            weights = self.weights[part] if classes.start == 0 else self.weights[:0]
+            weights = self.at_risk[part] if classes.start == 0 else self.at_risk[:0]
             out = Output(features, slots[part], self.scale)
             return shape.kernel.fill(self.table.rows[part], sources, weights, out)
 
@@ -223,7 +230,8 @@ class Problem:
         mass = np.sum(run_all(fill, pieces, min(self.threads_for(shape), n_pieces)), axis=0)
         if not len(shape.covariates):
             features[:, 0] = 1
-        return Design(shape, classes, features, slot_weights, self.tiles, np.append(exposure, mass))
+        mass = np.column_stack([exposure, mass.reshape(len(exposure), -1)])[self.calendars]
+        return Design(shape, classes, features, slot_weights, self.tiles, mass)
 
     def solve(self, shape: Shape, start: FloatArray | None, tol: float = TOLERANCE) -> Solution:
         """Maximise over the coefficients, from those in `start` if given."""
@@ -233,10 +241,10 @@ class Problem:
 
         def solve_class(design: Design, index: int) -> tuple[float, int]:
             features, weights = design.of(index)
-            if not len(features) or design.mass[0] == 0:
+            if not len(features) or design.mass[index, 0] == 0:
                 coefs[index] = 0
                 return 0.0, 0
-            mass = design.mass + self.l1 * is_adjacency * (design.mass > 0)
+            mass = design.mass[index] + self.l1 * is_adjacency * (design.mass[index] > 0)
             task = (len(features), self.totals[index], mass, self.l2 * is_adjacency, coefs[index])
             if self.device == "cpu":
                 return maximise((features, weights), *task, tol)

@@ -129,17 +129,17 @@ class GaussianKernel(Kernel):
 
     def fill(self, rows: Rows, sources: Sources, weights: FloatArray, out: Output) -> FloatArray:
         n_tiles, _, tile = out.features.shape
-        mass = np.zeros((self.n_parts, sources.n_types))
-        for chunk in slices(len(rows), _MOST_SUMS // mass.size):
+        mass = np.zeros((weights.shape[1], self.n_parts, sources.n_types))
+        for chunk in slices(len(rows), _MOST_SUMS // mass[0].size):
             part = rows[chunk]
             recent = Recent.of(part, sources)
             start, width = part.elapsed[:, None], part.waits[:, None]
             if len(weights):
-                mass += np.tensordot(weights[chunk], self.sums(recent, start, width)[:, 0], 1)
+                mass += np.tensordot(weights[chunk].T, self.sums(recent, start, width)[:, 0], 1)
             wanted = (out.slots[chunk] >= 0) & (out.slots[chunk] < n_tiles * tile)
             sums = self.sums(recent[wanted], (start + width)[wanted], None)
             tiles, lanes = np.divmod(out.slots[chunk][wanted], tile)
-            out.features[tiles, 1:, lanes] = sums.reshape(len(tiles), mass.size) * out.scale
+            out.features[tiles, 1:, lanes] = sums.reshape(len(tiles), mass[0].size) * out.scale
         return mass
 
     def reader(self, sources: Sources, components: FloatArray) -> Reader:

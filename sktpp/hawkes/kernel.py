@@ -76,8 +76,8 @@ class Kernel(ABC):
     def fill(self, rows: Rows, sources: Sources, weights: FloatArray, out: Output) -> FloatArray:
         """Sum the kernels over each sorted row's history, at its outcome, into `out`.
 
-        Returns the weighted integrals over all rows' waits, as ``(n_parts, n_types)``;
-        with empty `weights` they are not wanted, and are 0.
+        Returns the integrals over all rows' waits for each column of `weights`, as
+        ``(n_columns, n_parts, n_types)``. With no rows of `weights` they are not wanted, and are 0.
         """
 
     @abstractmethod

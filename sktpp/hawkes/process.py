@@ -26,6 +26,7 @@ from sktpp.hawkes.solver import MAX_ITER
 from sktpp.history.checks import require_outcomes
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
+from sktpp.process.calendar.timeline import WorkingClock, on_tracks
 from sktpp.process.labels import read_labels
 from sktpp.process.ticks import centred_in_ticks
 
@@ -44,6 +45,7 @@ class BaseHawkes(BasePointProcess):
     _rules: ClassVar[Mapping[str, Rule]] = {
         "l1": NON_NEGATIVE,
         "l2": NON_NEGATIVE,
+        "calendar": FLAG,
         "warm_start": FLAG,
         "n_jobs": JOBS,
         "device": DEVICE,
@@ -51,6 +53,7 @@ class BaseHawkes(BasePointProcess):
 
     l1: float = 0.0
     l2: float = 0.0
+    calendar: bool = True
     warm_start: bool = False
     n_jobs: int | None = None
     device: str = "cpu"
@@ -67,17 +70,18 @@ class BaseHawkes(BasePointProcess):
         """Return the fitted kernel."""
 
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
-        table = replace(table, rows=centred_in_ticks(table.rows, table.ticks))
+        at_risk, columns = _weights_by_calendar(table, weights, self.vocabulary_.counts)
+        table = replace(table, rows=table.centred_rows(), timeline=None, original=None)
         marks, centres, spreads, known = _standardise_marks(table.rows)
         problem = Problem(
             table,
             classes,
             weights,
-            len(self.classes_),
+            at_risk,
+            columns,
             self._sources(table.rows.store, with_marks=False),
             marks,
             scale=self.mean_gap_,
-            exposure=self._watched_ / self.mean_gap_,
             l1=float(self.l1),
             l2=float(self.l2),
             n_threads=count_threads(self.n_jobs),
@@ -170,7 +174,7 @@ class BaseHawkes(BasePointProcess):
     def kernels(self, lags: Any) -> FloatArray:
         """Return the rate that one event adds after `lags`, as ``(lags, classes, types)``.
 
-        Lags and rates are in the unit that the model was fitted in.
+        Lags and rates are in working time, in the unit that the model was fitted in.
         """
         check_is_fitted(self)
         densities = self._kernel().densities(np.atleast_1d(np.asarray(lags, np.float64)))
@@ -196,10 +200,11 @@ class BaseHawkes(BasePointProcess):
         classes = self.vocabulary_.encode(table.rows, read_labels(y, X, own_rows))
         events = np.flatnonzero(classes >= 0)
         explained = table[events]
+        working = explained.in_working_time().rows
         parents = np.full(len(table), -1)
-        parents[events], excitations = self._likeliest_parents(explained.rows, classes[events])
+        parents[events], excitations = self._likeliest_parents(working, classes[events])
         background, chance = np.full((2, len(table)), np.nan)
-        gaps = explained.rows.gaps
+        gaps = working.gaps
         for positions, own in process.hazards(explained, 1):
             hazard = cast(HawkesHazard, own.hazard)
             rows = events[positions]
@@ -233,6 +238,28 @@ class BaseHawkes(BasePointProcess):
             best[which[wins]] = excitations[wins]
             parents[which[wins]] = records[wins]
         return parents, best
+
+
+def _weights_by_calendar(
+    table: Table, weights: FloatArray, counts: FloatArray
+) -> tuple[FloatArray, IntArray]:
+    """Return how much each row's working time counts, with a column for each class's calendar.
+
+    Also returns each class's column. A nightly job is then hardly at risk by day, so that its
+    coming in batches is not taken for excitation.
+    """
+    if table.timeline is None or table.timeline.calendar.shares is None:
+        return weights[:, None], np.zeros(len(counts), np.intp)
+    timeline, columns = table.timeline.by_class(counts)
+    rows = centred_in_ticks(table.real_rows, table.ticks)
+    starts = rows.cutoff / rows.store.clock.stamps_per_unit + table.ticks.step / 2
+    lanes, waits = timeline.history_lanes(rows.sequence), rows.waits
+    common = WorkingClock(table.timeline, lanes, starts).to_working(0.0, waits)
+    at_risk = np.empty((len(rows), columns.max() + 1))
+    for track, column in enumerate(at_risk.T):
+        own = WorkingClock(timeline, on_tracks(lanes, track), starts).to_working(0.0, waits)
+        column[:] = weights * divide(own, common)
+    return at_risk, columns
 
 
 def _standardise_marks(rows: Rows) -> tuple[FloatArray, FloatArray, FloatArray, IntArray]:

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.arrays import FloatArray, IntArray, sum_by
 from sktpp._utils.threads import run_all
 from sktpp.hawkes.exponential import ExponentialKernel
 from sktpp.hawkes.fitting import Design, Problem, Shape, Solution
@@ -75,7 +75,7 @@ def _scores(
                 moved = coordinates.shape_at(point + step * (np.arange(len(point)) == axis))
                 other = problem.build(moved, design.classes, buffer)
                 scores[..., axis] += _rates(other, coefs) / rates / (2 * step)
-                integrals[axis] += other.mass[1:] @ coefs[:, 1:].sum(axis=0) / (2 * step)
+                integrals[axis] += np.vdot(other.mass[:, 1:], coefs[:, 1:]) / (2 * step)
         if len(shape.covariates):
             covariates = problem.table.covariates
             factors = problem.baseline_factors(shape)
@@ -84,8 +84,9 @@ def _scores(
             slots = slots[inside]
             shares = coefs[problem.classes[inside], 0] * factors[inside] / rates.flat[slots]
             scores.reshape(rates.size, -1)[slots, n_kernel:] = shares[:, None] * covariates[inside]
-            baseline = coefs[design.classes, 0].sum()
-            integrals[n_kernel:] = baseline * (factors * problem.exposures) @ covariates
+            calendars = problem.calendars[design.classes]
+            baselines = sum_by(calendars, coefs[design.classes, 0], problem.at_risk.shape[1])
+            integrals[n_kernel:] = (factors * (problem.exposures @ baselines)) @ covariates
         yield design, rates, scores, integrals
 
 

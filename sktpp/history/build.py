@@ -37,6 +37,8 @@ def make_xy(
     unit: Any = None,
     resolution: Any = None,
     since: Any = None,
+    pauses: Any = None,
+    schedule: Any = None,
 ) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
     """Turn a log into `X, y`, with one row per prediction.
 
@@ -82,6 +84,12 @@ def make_xy(
     since : time or column, optional
         Make only rows from this time on. Earlier records are history, and each sequence still
         begins at its own first record.
+    pauses : DataFrame, optional
+        Stretches, past or future, in which nothing can be recorded: from the column `start` up to,
+        but without, `end`. A line with an id in the log's sequence column is for that one alone.
+    schedule : DataFrame, optional
+        Covariates that are known ahead, beside the log's time column and perhaps its sequence
+        column. Each line holds until the next, and scales the rate of events.
 
     Returns
     -------
@@ -110,7 +118,8 @@ def make_xy(
             "Got end='last', which cuts each sequence at its last record, but a column is named "
             "'last' too. Rename the column."
         )
-    timing = Timing(start, since, None if cut_at_last else end, cutoffs, unit, resolution)
+    last = None if cut_at_last else end
+    timing = Timing(start, since, last, cutoffs, unit, resolution, pauses, schedule)
     log = read_log(records, schema, as_tuple(static), timing)
     _check_watch(log, end_is_given=end is not None)
     if log.store.is_series:
@@ -150,6 +159,8 @@ def make_x(
     horizon: Any = None,
     resolution: Any = None,
     since: Any = None,
+    pauses: Any = None,
+    schedule: Any = None,
 ) -> pd.DataFrame:
     """Make a table for live prediction: one row per open sequence, and per horizon.
 
@@ -157,6 +168,8 @@ def make_x(
     ----------
     records, time, sequence, event, values, static, target, start, terminal, unit, resolution, since
         As in `make_xy`.
+    pauses, schedule : DataFrame, optional
+        As in `make_xy`, for the past and for the time to predict.
     as_of : time or column, optional
         The moment of prediction. Rows know the records up to it, its whole tick included, and the
         silence since. The default is just after each sequence's last record.
@@ -174,7 +187,7 @@ def make_x(
             "A series needs horizon: say how far ahead to predict, such as horizon=1. "
             "If the values are marks of events, pass target='event'."
         )
-    timing = Timing(start, since, as_of, unit=unit, resolution=resolution, end_name="as_of")
+    timing = Timing(start, since, as_of, None, unit, resolution, pauses, schedule, "as_of")
     log = read_log(as_frame(records), schema, as_tuple(static), timing)
     log.check_placeholders()
     if log.since is not None and log.end is not None and np.any(log.end < log.since):

@@ -201,6 +201,12 @@ class Clock(Stored):
             return times.tz_convert(self.zone).tz_localize(None).as_unit(self._fineness).asi8
         return (times if times.dtype == self.dtype else times.as_unit(self._fineness)).asi8
 
+    def moments(self, times: pd.Index) -> FloatArray:
+        """Return times of this clock's kind, however fine, as floats in its unit."""
+        clock = self if self.unit is None else self._with_fineness(times.unit)
+        stamps = times.to_numpy() if self.unit is None else clock.to_stamps(times)
+        return stamps / clock.stamps_per_unit
+
     def to_times(self, stamps: StampArray) -> pd.Index:
         """Convert stamps to times as the user keeps them. May share their memory."""
         times = pd.Index(stamps.view(self.dtype.base), copy=False)
@@ -264,6 +270,13 @@ class Clock(Stored):
         if not np.all(waits >= 0):
             raise ValueError(f"{name} holds {waits[~(waits >= 0)][0]}, but must be at least 0.")
         return waits
+
+    def waits_until(self, stamps: StampArray, times: pd.Index, name: str) -> FloatArray:
+        """Return the waits from `stamps` until `times`, which are the argument `name`."""
+        if times.hasnans:
+            raise ValueError(f"{name} holds a missing date. Fill it in, or leave its row out.")
+        clock = self.holding(times, name)
+        return clock.between(self.convert(stamps, clock), clock.to_stamps(times))
 
     def wall_days_after(self, stamps: StampArray, waits: FloatArray) -> FloatArray:
         """Return `wall_days` of the times `waits` after `stamps`."""

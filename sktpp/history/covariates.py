@@ -123,6 +123,10 @@ class CovariateEncoder(Stored):
                 f"X has the covariates {found}, but the model was fitted with {expected}. "
                 f"Build both tables with the same static columns. {COLUMN_TRANSFORMER}"
             )
+        return self.encode(X, standardise)
+
+    def encode(self, X: pd.DataFrame, standardise: bool = True) -> FloatArray:
+        """Encode the columns of any frame that has those of training."""
         check_size("The covariates", (len(X), len(self.names)), "Use fewer categories or rows.")
         columns = [column for codec in self.codecs for column in codec.encode(X, standardise)]
         return np.stack(columns, axis=1, dtype=np.float64) if columns else np.zeros((len(X), 0))

@@ -14,6 +14,7 @@ from sktpp._utils.storage import Stored
 from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import take_labels
+from sktpp.history.timetable import Timetable, join_timetables
 
 Target = Literal["event", "gap", "remaining", "count", "values"]
 
@@ -81,6 +82,8 @@ class Store(Stored):
     """Event types; a CategoricalIndex where the user's column is categorical."""
     cutoffs: StampArray
     """Stamps at which every open sequence has a row."""
+    pauses: Timetable | None = None
+    schedule: Timetable | None = None
 
     @property
     def is_series(self) -> bool:
@@ -91,6 +94,11 @@ class Store(Stored):
     def may_tie(self) -> bool:
         """Whether a row made by a record may see further events at that record's time."""
         return not self.is_series and self.clock.step != 0
+
+    @property
+    def schedule_columns(self) -> set[Hashable] | None:
+        """The names of the schedule's covariates, if there is one."""
+        return None if self.schedule is None else set(self.schedule.values.columns)
 
     @property
     def heads(self) -> IntArray:
@@ -222,8 +230,11 @@ def concat_stores(stores: Sequence[Store]) -> Store:
     parts["types"] = [
         vocabulary.get_indexer(store.vocabulary).astype(np.int32)[store.types] for store in stores
     ]
+    sizes = np.array([len(store.ids) for store in stores])
     return replace(
         stores[0],
+        pauses=join_timetables([store.pauses for store in stores], sizes),
+        schedule=join_timetables([store.schedule for store in stores], sizes),
         offsets=run_offsets(_join([np.diff(store.offsets) for store in stores])),
         vocabulary=vocabulary,
         cutoffs=reduce(np.intersect1d, (store.cutoffs for store in stores)),
@@ -246,6 +257,7 @@ def _common_clock(stores: Sequence[Store]) -> Clock:
             ("terminal", head.schema.terminal, other.schema.terminal),
             ("unit", head.clock.unit, other.clock.unit),
             ("resolution", head.clock.resolution, other.clock.resolution),
+            ("schedule columns", head.schedule_columns, other.schedule_columns),
         ):
             if ours != theirs:
                 raise ValueError(

@@ -64,7 +64,8 @@ class THPEstimator(BaseAttentionProcess):
         direct path from those and from the last type to their own rates, and here a slope and
         a gain that depend on the state.
     calendar : bool, default=True
-        Whether to read each record's time of day and week, on a clock of dates.
+        Whether the rates follow the hour, the weekday and the season, as far as the data supports.
+        If they follow the week, the network also reads each record's place in it.
     max_epochs : int, default=200
         Most passes over the training data.
     patience : int, default=6

@@ -66,6 +66,8 @@ class NumpyHazard(Hazard):
 class ClosedFormHazard(NumpyHazard):
     """Uses the inner hazard's own formulas in place of quadrature."""
 
+    is_closed_form = True
+
     def moments(self, elapsed: FloatArray, scale: float, n_classes: int) -> tuple[Any, Any]:
         mean, chances = self.inner.moments(self._scaled(elapsed)[0], scale / self.scale, n_classes)
         return _numpy(mean) * self.scale, _numpy(chances)

@@ -78,7 +78,7 @@ class BaseNeuralProcess(BasePointProcess):
         return None
 
     @property
-    def _reads_calendar(self) -> bool:
+    def _reads_dates(self) -> bool:
         return hasattr(self, "tokenizer_") and self.tokenizer_.calendar
 
     def _paths_at_once(self) -> int:
@@ -92,9 +92,10 @@ class BaseNeuralProcess(BasePointProcess):
         rows = table.rows
         if not hasattr(self, "tokenizer_"):
             gaps = event_gaps(rows)
-            self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, self.calendar)
+            has_week = self.calendar_.week is not None  # Without a cycle, dates are only noise.
+            self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, has_week)
         spans = table.spans(classes).divided_by(self.tokenizer_.scale)
-        buffer, openings, lasts = self.tokenizer_.read(rows, self.vocabulary_, torch.device("cpu"))
+        buffer, openings, lasts = self.tokenizer_.read(table, self.vocabulary_, torch.device("cpu"))
         budget = self.batch_size
         if isinstance(budget, str):  # The factor and the bounds were chosen by hand.
             budget = int(np.clip(4.5 * len(buffer.types) ** 0.5, 128, 8192))
@@ -107,7 +108,7 @@ class BaseNeuralProcess(BasePointProcess):
         train(self, lambda: self._build_network(table, spans), table, (classes, weights), batches)
         self.module_.pace = 1.0
         if self.shortcuts and self.validation_fraction and len(rows) <= MOST_PACED:
-            self.module_.pace = fit_pace(self.process_, table, classes, weights)
+            self.module_.pace = fit_pace(self.process_, table.in_real_time(), classes, weights)
 
     def _build_network(self, table: Table, spans: Spans) -> Network:
         latent = self._build_latent()
@@ -138,7 +139,7 @@ class BaseNeuralProcess(BasePointProcess):
         if not len(table):
             return
         network, device = placed_module(self)
-        buffer, openings, lasts = self.tokenizer_.read(table.rows, self.vocabulary_, device)
+        buffer, openings, lasts = self.tokenizer_.read(table, self.vocabulary_, device)
         for positions, states in row_states(network, buffer, openings, lasts):
             for chunk in slices(len(positions), _MOST_SCORES // len(self.classes_)):
                 rows = positions[chunk]
@@ -153,11 +154,9 @@ class BaseNeuralProcess(BasePointProcess):
 
     @torch.inference_mode()
     def _start(self, table: Table) -> NeuralState:
-        rows = table.rows
         network, device = placed_module(self)
-        buffer, openings, lasts = self.tokenizer_.read(rows, self.vocabulary_, device)
+        buffer, openings, lasts = self.tokenizer_.read(table, self.vocabulary_, device)
         states, memory = row_memories(network, buffer, openings, lasts)
         covariates = to_tensor(table.covariates, device, torch.float32)
         encoded = EncodedRows(network, self.tokenizer_, states, buffer.at(lasts), covariates)
-        waits = np.zeros(len(rows))
-        return NeuralState(encoded, memory, lasts - openings, rows.store.clock, rows.origin, waits)
+        return NeuralState(encoded, memory, lasts - openings)

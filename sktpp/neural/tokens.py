@@ -12,8 +12,8 @@ from sktpp._utils.compilation import compiled
 from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp._utils.scaling import standardise
 from sktpp._utils.storage import Stored
-from sktpp.base import Rows
-from sktpp.process.calendar import waves, weekdays
+from sktpp.base import Rows, Table
+from sktpp.process.calendar.dates import waves, weekdays
 from sktpp.process.events import Events
 from sktpp.process.marks import blurred_quantiles
 from sktpp.process.vocabulary import Vocabulary
@@ -153,7 +153,7 @@ class Tokenizer(Stored):
             gap_spread=max(float(logs.std()), 0.1),  # Gaps may be all alike.
             mark_centres=centres,
             mark_spreads=2 * spreads,  # The interquartile range, if the marks are symmetric.
-            calendar=calendar and rows.store.clock.is_dated,
+            calendar=calendar,
             class_of_token=classes,
             tracked=np.sort(np.argsort(-vocabulary.counts, kind="stable")[:_MOST_TRACKED]),
         )
@@ -169,10 +169,11 @@ class Tokenizer(Stored):
         return len(self.tracked), len(_TIME_CONSTANTS)
 
     def read(
-        self, rows: Rows, vocabulary: Vocabulary, device: torch.device
+        self, table: Table, vocabulary: Vocabulary, device: torch.device
     ) -> tuple[TokenBuffer, IntArray, IntArray]:
         """Return the tokens that sorted rows know, and each row's opening and last token."""
-        store = rows.store
+        rows = table.rows
+        store, dated = rows.store, table.real_rows.store
         codes = vocabulary.type_codes(store)
         sequences, lengths = rows.reach()
         offsets = run_offsets(lengths + 1)
@@ -190,10 +191,9 @@ class Tokenizer(Stored):
         for block in slices(size, _BLOCK):
             at = block.start + np.flatnonzero(n_earlier[block] >= 0)
             records = firsts[at] + n_earlier[at]
-            stamps = store.times[records]
             events = Events.read(store, records, firsts[at], codes)
-            ages = store.clock.between(store.times[firsts[at]], stamps) / self.scale
-            days = store.clock.wall_days(stamps) if self.calendar else None
+            ages = store.clock.between(store.times[firsts[at]], store.times[records]) / self.scale
+            days = dated.clock.wall_days(dated.times[records]) if self.calendar else None
             built = self._build(events, ages, n_earlier[at], days)
             for whole, part in zip(arrays, built, strict=True):
                 whole[at] = part

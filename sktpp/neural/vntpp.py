@@ -90,7 +90,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
         """Return each row's latent mean, as ``(rows, latent_size)``."""
         table, places = self.process_.read(X).sorted()
         means = allocate("transform", len(places), self._n_features_out)
-        for positions, encoded in self._encode(table):
+        for positions, encoded in self._encode(table.in_working_time()):
             means[places[positions]] = encoded.network.summarise(encoded.states).cpu().numpy()
         return means
 

@@ -19,10 +19,10 @@ from sktpp.base import Rows, Table, TableEstimator, atomic_fit
 from sktpp.history.checks import require_rows
 from sktpp.history.labels import match_labels
 from sktpp.history.table import read_rows
-from sktpp.process.calendar import YEAR, waves, weekdays
+from sktpp.process.calendar.dates import WEEKDAYS, YEAR, waves, weekdays
 from sktpp.process.suitability import check_event_column
 
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_WEEKDAYS = [name.lower() for name in WEEKDAYS]
 _NEGLIGIBLE = 1e-100
 """Smaller sums are set to 0, before they decay to subnormal floats, which are slow."""
 

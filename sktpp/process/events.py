@@ -14,7 +14,7 @@ class Events(ParallelArrays):
     """Some events."""
 
     gaps: FloatArray
-    """The time since the record before, in the model's unit."""
+    """The time since the record before, in the model's unit and in working time."""
     types: IntArray
     """Positions in the model's `types_`. A simulated event's type is also its class."""
     marks: FloatArray  # (n_events, n_marks)

@@ -1,7 +1,7 @@
 """A fitted point process, apart from the estimator that made it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ import pandas as pd
 from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.parameters import NONE, PROBABILITY
+from sktpp.history.reading.times import are_dates, read_times
 from sktpp.history.table import has_horizon, in_order_of, read_horizon
+from sktpp.process.calendar.model import Calendar
+from sktpp.process.calendar.timeline import Timeline
 from sktpp.process.endings import Endings
 from sktpp.process.hazard import Hazard, State
 from sktpp.process.quadrature import FOREVER
 from sktpp.process.resolution import TickRule
 from sktpp.process.row_hazard import RowHazard
 from sktpp.process.table import Table
-from sktpp.process.time_map import TimeMap
 from sktpp.process.vocabulary import Vocabulary
 
 _MOST_RATES = 2**20
@@ -35,6 +37,7 @@ class Dynamics:
     expected_counts: Callable[[Table, FloatArray], FloatArray | None]
     paths_at_once: int
     sees_timestamps: bool
+    reads_dates: bool
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,18 @@ class FittedProcess:
     vocabulary: Vocabulary
     endings: Endings | None
     mark_quantiles: FloatArray
+    calendar: Calendar
 
     def read(self, X: pd.DataFrame, resolution: Any = None) -> Table:
         """Return the table on the model's clock, or on one of this resolution."""
-        return self.tick_rule.apply(self.read_table(X), resolution)
+        table = self.tick_rule.apply(self.read_table(X), resolution)
+        store = table.rows.store
+        self.calendar.check_schedule(store)
+        timeline = Timeline.of(self.calendar, store, table.ticks, self.vocabulary)
+        if timeline is None:
+            return table
+        timeline.check_scheduled(table.rows, X.index)
+        return replace(table, timeline=timeline)
 
     def read_waits(self, X: pd.DataFrame, waits: Any) -> tuple[Table, FloatArray]:
         """Return the table and a row of waits for each of its rows, given one for all or each."""
@@ -75,12 +86,14 @@ class FittedProcess:
         if horizon is None and not has_horizon(X):
             raise ValueError("Pass horizon: how far ahead to look, such as horizon=7 or '36h'.")
         horizon = read_horizon(X) if horizon is None else in_order_of(X, horizon)
-        waits = self._finite(table.from_user(horizon, "horizon"))
-        if len(waits) not in (1, len(X)):
+        is_dated = are_dates(horizon)
+        given = read_times(horizon, "horizon") if is_dated else table.from_user(horizon, "horizon")
+        if len(given) not in (1, len(X)):
             raise ValueError(
-                f"Got {len(waits)} horizons for {len(X)} rows. Pass one, or one for each row."
+                f"Got {len(given)} horizons for {len(X)} rows. Pass one, or one for each row."
             )
-        return table, np.broadcast_to(waits, len(X))
+        waits = table.waits_until(given, "horizon") if is_dated else given
+        return table, np.broadcast_to(self._finite(waits), len(X))
 
     def _finite(self, waits: FloatArray) -> FloatArray:
         return np.minimum(waits, FOREVER * self.tick_rule.mean_gap)
@@ -94,10 +107,10 @@ class FittedProcess:
         n_classes = len(self.vocabulary.classes)
         check_size("One row's rates", (n_times, n_classes), "Ask for fewer waits.")
         size = _MOST_RATES // (max(n_times, 1) * max(n_classes, _N_NODES))
-        times = TimeMap.of(table.rows, table.ticks)
+        times = table.time_map()
         n_tied = table.rows.n_tied if table.ticks.room_varies else None
         table, places = table.sorted()
-        for positions, hazard in self.dynamics.hazards(table):
+        for positions, hazard in self.dynamics.hazards(table.in_working_time()):
             for chunk in slices(len(positions), size):
                 rows = places[positions[chunk]]
                 part = hazard if len(positions) <= size else hazard[chunk]

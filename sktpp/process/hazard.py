@@ -32,7 +32,7 @@ class Hazard(ABC):
     per_row: ClassVar[tuple[str, ...]]
     """The attributes whose first axis runs over rows."""
     is_closed_form: ClassVar[bool] = False
-    """Whether a torch hazard has closed forms for `moments`, `still_to_come` and `draw`."""
+    """Whether `moments` has a closed form; in torch, `still_to_come` and `draw` must too."""
     fastest: Values = None
     """For a torch hazard, each row's highest rate of fading, which quadrature must resolve."""
     min_rate = 0.0
@@ -82,6 +82,14 @@ class Hazard(ABC):
         With ``n_classes=0`` the chances are not wanted.
         """
         return quadrature.moments(self, elapsed, mean_gap, n_classes)
+
+    def chances(self, elapsed: Values, mean_gap: float, n_classes: int) -> Values:
+        """Return the classes' chances of `moments` alone."""
+        return self.moments(elapsed, mean_gap, n_classes)[1]
+
+    def quantiles(self, elapsed: Values, mean_gap: float, level: float) -> Values:
+        """Return a quantile of the wait after `elapsed`, given an event."""
+        return quadrature.quantiles(self, elapsed, mean_gap, level)
 
     def still_to_come(self, begin: Values, waits: Values, mean_gap: float) -> Values:
         """Return the chance of silence for `waits` after `begin`, given that an event comes."""
@@ -172,4 +180,5 @@ class State(ABC):
         """Return the histories `which`, repeats allowed, after one more of `Events` each.
 
         A history that came from `after` is continued once only, so its memory may be reused.
+        The state of a model that `_reads_dates` gets the events' `days` as a fifth argument.
         """

@@ -66,7 +66,7 @@ class Paths(ParallelArrays):
             ids=ids,
             seeds=pd.util.hash_array(row_seeds[owners] + samples.astype(np.uint64)),
             histories=owners,
-            times=TimeMap.of(rows, table.ticks)[owners],
+            times=table.time_map()[owners],
             horizon=horizon[owners],
             n_tied=rows.n_tied[owners],
             n_records=n_records[owners],
@@ -83,7 +83,7 @@ class Paths(ParallelArrays):
 
     def after_events(self, moments: FloatArray, types: IntArray) -> tuple[Self, FloatArray]:
         """Move to events at these moments of the axis. Return the gaps that the clock shows too."""
-        times, gaps = self.times.after_events(moments, self.horizon)
+        times, gaps = self.times.after_events(moments, types, self.horizon)
         n_tied = np.where(gaps > times.ticks.width / 2, 1, self.n_tied + 1)
         n_records = self.n_records + 1
         moved = replace(self, times=times, n_tied=n_tied, n_records=n_records, last_types=types)
@@ -143,7 +143,7 @@ class Simulator:
             positions = places[chunk]
             last_types = process.vocabulary.last_types(part.rows)
             paths = Paths.start(part, horizon[positions], last_types, self.n_samples, bits)
-            state = process.dynamics.start(part)
+            state = process.dynamics.start(part.in_working_time())
             steps: list[Continuations] = []
             for some in slices(len(paths.ids), process.dynamics.paths_at_once):
                 steps += self._steps(state, paths[some], 0, labels, positions)
@@ -178,8 +178,11 @@ class Simulator:
             if process.endings is not None:
                 chances = process.endings.chance(types, paths.last_types, paths.n_records)
                 finishes = uniforms[:, 1] < chances
+            earlier = paths.times
             paths, gaps = paths.after_events(moments, types)
-            events = Events(gaps if process.dynamics.sees_timestamps else moments, types, marks)
+            is_exact = not process.dynamics.sees_timestamps
+            gaps = earlier.history_gaps(moments if is_exact else gaps, is_exact)
+            events = Events(gaps, types, marks)
             yield Continuations(events, paths.ids, paths.times.now, finishes, paths.weights)
 
             stops = finishes if self.stop_at is None else finishes | self.stop_at[types]
@@ -187,8 +190,10 @@ class Simulator:
             if not len(going):
                 return
             events = events[going]
-            state = state.after(paths.histories[going], events.gaps, events.types, events.marks)
-            paths = replace(paths[going], histories=np.arange(len(going)))
+            paths = paths[going]
+            days = [paths.times.wall_days] if process.dynamics.reads_dates else []
+            state = state.after(paths.histories, events.gaps, events.types, events.marks, *days)
+            paths = replace(paths, histories=np.arange(len(going)))
 
     def _draw_times(
         self, state: State, paths: Paths, counter: int

@@ -11,7 +11,8 @@ from sktpp.history.clock import Clock
 from sktpp.history.rows import Rows
 from sktpp.history.table import read_horizon
 from sktpp.history.targets import as_waits, distinct_waits
-from sktpp.process.ticks import Ticks
+from sktpp.process.calendar.timeline import Timeline
+from sktpp.process.ticks import Ticks, centred_in_ticks
 from sktpp.process.time_map import Spans, TimeMap
 
 
@@ -30,6 +31,10 @@ class Table(ParallelArrays):
     """How far the user's cutoff lies past the row's, which a point process puts on a timestamp."""
     ticks: Ticks = field(default_factory=Ticks)
     """How a point process reads the times."""
+    timeline: Timeline | None = None
+    """Its calendar, pauses and schedule, if it has any."""
+    original: Rows | None = None
+    """The rows on their own clock, if `rows` are in working time."""
 
     @classmethod
     def of(
@@ -60,13 +65,45 @@ class Table(ParallelArrays):
         waits = replace(self, rows=rows, covariates=self.covariates[owners], lag=self.lag[owners])
         return waits, owners
 
+    @property
+    def real_rows(self) -> Rows:
+        """The rows on their own clock, whether or not `rows` are in working time."""
+        return self.rows if self.original is None else self.original
+
+    def in_working_time(self) -> Self:
+        """Return the table as a model's hooks get it, with its histories in working time."""
+        if self.timeline is None:
+            return self
+        return replace(self, rows=self.timeline.warp(self.rows), original=self.rows)
+
+    def in_real_time(self) -> Self:
+        """Undo `in_working_time`."""
+        return replace(self, rows=self.real_rows, original=None)
+
+    def centred_rows(self) -> Rows:
+        """Return the rows in working time for a fit that takes times as exact, events mid-tick."""
+        rows = centred_in_ticks(self.real_rows, self.ticks)
+        if self.timeline is None:
+            return rows
+        return self.rows if rows is self.original else self.timeline.warp(rows)
+
+    def time_map(self) -> TimeMap:
+        """Return where the rows stand, at their cutoffs."""
+        return TimeMap.of(self.real_rows, self.ticks, self.timeline)
+
     def spans(self, classes: IntArray) -> Spans:
         """Return what the rows observed, for fitting a model whose rows all have one room."""
-        return TimeMap.of(self.rows, self.ticks).spans(self.rows.waits, classes)
+        times = self.time_map()
+        return times.spans(self.real_rows.waits, classes).in_working_time(times.working)
 
     def from_user(self, waits: Any, name: str) -> FloatArray:
         """Read the argument `name`, numbers or durations, as waits in the model's unit."""
         return self.user_clock.to_waits(waits, name) * self.user_unit
+
+    def waits_until(self, dates: pd.Index, name: str) -> FloatArray:
+        """Return the waits from the user's cutoffs until one date, or one each; 0 if it is past."""
+        waits = self.rows.store.clock.waits_until(self.rows.cutoff, dates, name)
+        return np.maximum(waits - self.lag, 0)
 
     def horizons(self, X: pd.DataFrame) -> FloatArray:
         """Return the `horizon` column of the table's `X`, in the model's unit."""

@@ -92,13 +92,16 @@ def centred_in_ticks(rows: Rows, ticks: Ticks) -> Rows:
 
 def time_watched(rows: Rows, weights: FloatArray, step: float, n_events: float) -> float:
     """Return the weighted time for which the rows were watched, on a clock of this step."""
-    watched = float(np.einsum("r,r", weights, rows.waits))
+    watched = total_wait(rows, weights)
     if watched <= 0:
         raise ValueError(
             f"No time passes in the training rows: column {rows.store.schema.time!r} never "
             "changes within a sequence. Use a finer time column, or pass start and end."
         )
     ticks = Ticks(step, step, watched / n_events)
-    if not ticks.is_coarse:
-        return watched
-    return float(np.einsum("r,r", weights, centred_in_ticks(rows, ticks).waits))
+    return total_wait(centred_in_ticks(rows, ticks), weights) if ticks.is_coarse else watched
+
+
+def total_wait(rows: Rows, weights: FloatArray) -> float:
+    """Return the weighted sum of the rows' waits."""
+    return float(np.einsum("r,r", weights, rows.waits))

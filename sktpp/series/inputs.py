@@ -9,7 +9,7 @@ from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.scaling import divide, mean_and_spread, median_gap
 from sktpp._utils.storage import Stored
 from sktpp.base import Table
-from sktpp.process.calendar import YEAR, waves
+from sktpp.process.calendar.dates import YEAR, waves
 
 _CYCLES = {1.0: (1, 1 / 2, 1 / 3), 7.0: (7, 7 / 2, 7 / 3), YEAR: (YEAR, YEAR / 2)}
 """The day, week and year, and the periods of their harmonics."""

@@ -29,6 +29,8 @@ class Timing:
     cutoffs: Any = None
     unit: Any = None
     resolution: Any = None
+    pauses: Any = None
+    schedule: Any = None
     end_name: str = "end"
 
     def read_bounds(

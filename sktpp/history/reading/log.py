@@ -18,6 +18,7 @@ from sktpp.history.reading.bounds import Timing, bound_stamps, check_existence
 from sktpp.history.reading.codes import check_continuations, read_ids, read_types
 from sktpp.history.reading.columns import get_column, read_time_column, read_values
 from sktpp.history.reading.times import read_times
+from sktpp.history.reading.timetables import check_outside_pauses, read_pauses, read_schedule
 from sktpp.history.rows import Rows
 from sktpp.history.store import Schema, Store, empty_store
 
@@ -96,6 +97,11 @@ def read_log(
 
     limits = {name: bound_stamps(bound, clock, len(ids)) for name, bound in bounds.items()}
     records = _Records(timed, codes[timed], clock.to_stamps(times))
+    schedule = read_schedule(timing.schedule, schema, clock, ids)
+    pauses = read_pauses(timing.pauses, schema, clock, ids)
+    if pauses is not None:  # Before any rounding, which may move a record into one.
+        seen, _ = _cut_at(limits.get(timing.end_name), records, len(ids))
+        check_outside_pauses(pauses, clock, seen.codes, seen.stamps, frame.index[seen.positions])
     records, limits = _round_to_resolution(records, limits, clock)
     start, end = limits.get("start"), limits.get(timing.end_name)
     seen, goes_on = _cut_at(end, records, len(ids))
@@ -109,7 +115,9 @@ def read_log(
     records = seen.sorted()
     del codes, seen  # Or the unsorted arrays would add to the peak of memory.
     store = _with_watch(_make_store(frame, schema, clock, records, ids), start, end, goes_on)
-    store = replace(store, cutoffs=np.unique(clock.to_stamps(cutoffs)))
+    store = replace(
+        store, cutoffs=np.unique(clock.to_stamps(cutoffs)), pauses=pauses, schedule=schedule
+    )
     _check_bounds(store, bounds, timing.end_name)
     columns = {name: get_column(frame, name, "static").iloc[records.positions] for name in static}
     return Log(store, columns, start, end, limits.get("since"), placeholders)

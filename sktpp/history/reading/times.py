@@ -109,6 +109,16 @@ def _refuse(times: pd.Index, wrong: BoolArray, values: Any, name: str) -> None:
         )
 
 
+def are_dates(values: Any) -> bool:
+    """Return whether a value, or the first of several, is a date rather than a length of time."""
+    if isinstance(values, int | float) or np.ndim(values) > 1:
+        return False
+    first = pd.Index(values if is_list_like(values) else [values]).dropna()[:1]
+    if len(first) and isinstance(first[0], str):
+        return bool(re.match(_DATE, first[0].strip()))
+    return first.dtype.kind == "M" or any(isinstance(each, datetime.date) for each in first)
+
+
 def find_date_format(numbers: Array) -> str | None:
     """Return the format in which all these numbers spell dates, as 19970101 does, if one exists."""
     first = np.fmax.reduce(numbers) if np.isnan(numbers[0]) else numbers[0]

@@ -1,0 +1,1 @@
+"""The calendar: the cycles, pauses and schedule that turn time into working time."""

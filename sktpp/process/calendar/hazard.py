@@ -1,0 +1,148 @@
+"""A model's hazard, which runs in working time, as it appears in real time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray
+from sktpp.process.calendar.timeline import WorkingClock, plain
+from sktpp.process.hazard import Hazard
+from sktpp.process.quadrature import NOTHING
+from sktpp.process.time_map import Spans
+
+_N_PIECES = 24
+"""A tick that is longer than a slot is followed through so many pieces, for the classes' shares."""
+
+
+@dataclass(eq=False)
+class CalendarHazard(Hazard):
+    r"""The total rate :math:`s(t) \lambda(\int s)`, with :math:`s` the speed of working time.
+
+    Classes with calendars of their own change how that is shared out, and not the total.
+    """
+
+    per_row = ("inner", "clock")
+
+    inner: Hazard
+    clock: WorkingClock
+
+    @property
+    def _factors(self) -> FloatArray | None:
+        return self.clock.timeline.calendar.shares
+
+    def _reshared(self, amounts: FloatArray, times: FloatArray) -> FloatArray:
+        """Share out the classes' amounts at these times anew, by the classes' calendars."""
+        if self._factors is None:
+            return amounts
+        n_slots = self.clock.timeline.tables[2].shape[1] - 1
+        blocks = self.clock.locate(times, n_slots)[2] // (n_slots // len(self._factors))
+        weighted = amounts * self._factors[blocks]
+        return weighted * (amounts.sum(-1) / (weighted.sum(-1) + NOTHING))[..., None]
+
+    def rates(self, times: FloatArray) -> FloatArray:
+        rates = self.inner.rates(self.clock.to_working(0.0, times))
+        return self._reshared(rates, times) * self.clock.speeds(times)[..., None]
+
+    def integral(self, start: FloatArray, width: FloatArray) -> FloatArray:
+        return self.inner.integral(*self.clock.stretches(start, width))
+
+    def still_to_come(self, begin: FloatArray, waits: FloatArray, mean_gap: float) -> FloatArray:
+        amounts = self.clock.to_working(begin[:, None], waits)
+        return self.inner.still_to_come(self.clock.to_working(0.0, begin), amounts, mean_gap)
+
+    def quantiles(self, elapsed: FloatArray, mean_gap: float, level: float) -> FloatArray:
+        amounts = self.inner.quantiles(self.clock.to_working(0.0, elapsed), mean_gap, level)
+        return self.clock.to_time(elapsed, amounts)
+
+    def chances(self, elapsed: FloatArray, mean_gap: float, n_classes: int) -> FloatArray:
+        begin = self.clock.to_working(0.0, elapsed)
+        chances = self.inner.chances(begin, mean_gap, n_classes)
+        if self._factors is None:
+            return chances
+        # Only the change is taken from the knots, so that most of their error cancels.
+        _, before, after = self._average(elapsed, mean_gap, n_classes)
+        chances = chances * (after + NOTHING) / (before + NOTHING)
+        return chances / (chances.sum(axis=1, keepdims=True) + NOTHING)
+
+    def moments(self, elapsed: FloatArray, mean_gap: float, n_classes: int) -> tuple[Any, Any]:
+        (means, working_means), _, _ = self._average(elapsed, mean_gap, 0)
+        if self.inner.is_closed_form or not self.clock.timeline.calendar.has_cycles:
+            # The exact mean removes most of the knots' error, and all where nothing is paused.
+            exact, _ = self.inner.moments(self.clock.to_working(0.0, elapsed), mean_gap, 0)
+            means = means * np.divide(exact, working_means, where=working_means > 0, out=exact)
+        means = np.where(working_means > 0, means, np.inf)
+        return means, self.chances(elapsed, mean_gap, n_classes) if n_classes else None
+
+    def _average(
+        self, elapsed: FloatArray, mean_gap: float, n_classes: int
+    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Return the mean waits in time and working time; the chances before and after factors."""
+        from sktpp.process.calendar import loops
+        from sktpp.process.calendar.survival import trace_survival
+
+        begin = self.clock.to_working(0.0, elapsed)
+        means = np.empty((2, len(begin)))
+        before, after = np.zeros((2, len(begin), n_classes))
+        factors = plain(self._factors) if n_classes else np.zeros((0, 0))
+        for rows, knots, survivals in trace_survival(self.inner.pooled(), begin, mean_gap):
+            shares = np.zeros((0, 0, 0))
+            if n_classes:
+                middles = begin[rows, None] + (knots[:, 1:] + knots[:, :-1]) / 2
+                shares = self.inner[rows].rates(middles) + NOTHING
+                shares = plain(shares / shares.sum(-1, keepdims=True))
+                before[rows] = np.einsum("rn,rnk->rk", -np.diff(survivals), shares)
+            clock = self.clock[rows]
+            arrays = clock.lanes, clock.origins + elapsed[rows], knots, survivals, factors, shares
+            chances = np.zeros((len(rows), n_classes))
+            means[:, rows] = loops.average_waits(clock.timeline.tables, *arrays, chances)
+            after[rows] = chances
+        return means, before, after
+
+    def draw(
+        self,
+        owners: IntArray,
+        start: FloatArray,
+        width: FloatArray,
+        uniforms: FloatArray,
+        mean_gap: float,
+    ) -> tuple[BoolArray, FloatArray, FloatArray]:
+        begin, amount = self.clock.stretches(start, width)
+        happens, moments, chances = self.inner.draw(owners, begin, amount, uniforms, mean_gap)
+        rows = owners[happens]
+        waits = self.clock[rows].to_time(start[rows], np.maximum(moments - begin[rows], 0))
+        times = start[rows] + np.minimum(waits, width[rows])
+        if self._factors is not None and len(rows):
+            part = self[rows]
+            chances = part._reshared(part.inner.rates(moments[:, None]), times[:, None])[:, 0]
+        return happens, times, chances
+
+    def log_likelihood(self, spans: Spans) -> FloatArray:
+        scores = self.inner.log_likelihood(spans.in_working_time(self.clock))
+        if not spans.resolution:
+            speeds = np.where(spans.has_event, self.clock.speeds(spans.low), 1)
+            scores = scores + np.log(speeds + NOTHING)
+        if self._factors is None:
+            return scores
+        amounts, times = self.amounts_in_tick(spans)
+        cells = np.arange(len(amounts)), slice(None), spans.classes.clip(0)
+        change = self._reshared(amounts, times)[cells].sum(axis=1) / amounts[cells].sum(axis=1)
+        return scores + np.where(spans.classes >= 0, np.log(change), 0)
+
+    def amounts_in_tick(self, spans: Spans) -> tuple[FloatArray, FloatArray]:
+        """Return the classes' relative chances in pieces of each event's tick, and those times."""
+        n_slots = spans.resolution * self.clock.timeline.tables[3]
+        n_pieces = _N_PIECES if n_slots > 1.001 else spans.n_pieces
+        low, width = self.clock.stretches(spans.low, spans.width)
+        steps = width[:, None] / n_pieces
+        middles = steps * (np.arange(n_pieces) + 0.5)
+        rates = self.inner.rates(low[:, None] + middles)
+        integrals = rates.sum(-1) * steps
+        amounts = rates * np.exp(integrals[:, :1] - integrals.cumsum(axis=1))[..., None]
+        times = spans.low[:, None] + self.clock.to_time(spans.low[:, None], middles)
+        return amounts + NOTHING**0.5, times
+
+
+def in_real_time(hazard: Hazard, clock: WorkingClock | None) -> Hazard:
+    """Return the hazard as it appears on a clock that may have a calendar."""
+    return hazard if clock is None else CalendarHazard(hazard, clock)

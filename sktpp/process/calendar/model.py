@@ -1,0 +1,106 @@
+"""What a process has learned of the calendar."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.messages import preview
+from sktpp._utils.storage import Stored
+from sktpp.history.covariates import CovariateEncoder
+from sktpp.history.store import Store
+from sktpp.process.calendar.dates import HALF_MONTHS, WEEKDAYS, half_months
+
+_MOST_EXPONENT = 30.0
+"""Caps the effect of a schedule far beyond that of training, to keep rates finite."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Calendar(Stored):
+    """How fast working time passes, by the wall clock and the schedule. None means no effect.
+
+    The week is cut into equal *slots* from Monday on, and into longer *blocks*, mostly hours.
+    """
+
+    week: FloatArray | None = None  # (n_tracks, n_slots)
+    """Speeds that average 1. Histories run on track 0, and so do waits unless `tracks` says."""
+    tracks: IntArray | None = None  # (n_types + 1,)
+    """The track of the wait after each type, and after an unknown one."""
+    shares: FloatArray | None = None  # (n_blocks, n_classes)
+    """Factors on the classes' shares of the rate."""
+    year: FloatArray | None = None  # (HALF_MONTHS,)
+    """Speeds that average 1."""
+    phase: float = 0.0
+    """How long after midnight, in days, slots and half-months begin. It follows the ticks."""
+    encoder: CovariateEncoder | None = None
+    coefs: FloatArray | None = None
+    """What each of the schedule's encoded columns adds to the logarithm of the speed."""
+
+    @property
+    def has_cycles(self) -> bool:
+        """Whether anything follows the wall clock."""
+        return self.week is not None or self.year is not None
+
+    @property
+    def cycles(self) -> tuple[str, ...]:
+        """Those of "hour", "weekday" and "season" that the rates follow."""
+        days = [] if self.week is None else [*self.week]
+        days += [] if self.shares is None else [*self.shares.T]
+        tables = [each.reshape(7, -1) for each in days]
+        found = {
+            "hour": any(not np.allclose(each, each[:, :1]) for each in tables),
+            "weekday": any(not np.allclose(each, each[:1]) for each in tables),
+            "season": self.year is not None,
+        }
+        return tuple(name for name, is_found in found.items() if is_found)
+
+    def weekly(self) -> pd.DataFrame:
+        """Return the rate over its average, by weekday and by the time from which it holds."""
+        speeds = np.ones((7, 1)) if self.week is None else self.week[0].reshape(7, -1)
+        days = self.phase + np.arange(speeds.shape[1]) / speeds.shape[1]
+        times = pd.to_timedelta(days, unit="D").round("s").rename("time")
+        return pd.DataFrame(speeds, pd.Index(WEEKDAYS, name="weekday"), times)
+
+    def yearly(self) -> pd.Series:
+        """Return the rate over its average, by the month and day from which it holds."""
+        dates = pd.to_datetime(half_months(range(1970, 1971))[1], unit="D")
+        index = pd.MultiIndex.from_arrays([dates.month, dates.day], names=["month", "day"])
+        return pd.Series(np.ones(HALF_MONTHS) if self.year is None else self.year, index)
+
+    def schedule_coefs(self) -> pd.Series:
+        """Return how much one unit of each scheduled covariate adds to the rate's logarithm."""
+        if self.encoder is None or self.coefs is None:
+            return pd.Series(dtype=np.float64)
+        return pd.Series(self.coefs / self.encoder.scales, self.encoder.names)
+
+    def check_schedule(self, store: Store) -> None:
+        """Refuse a table whose schedule has other columns than that of training."""
+        expected = [] if self.encoder is None else [each.name for each in self.encoder.codecs]
+        found = [] if store.schedule is None else list(store.schedule.values.columns)
+        if lacking := [name for name in expected if name not in found]:
+            raise ValueError(
+                f"The model was fitted with a schedule of {preview(expected, 10)}, but that of X "
+                f"lacks {preview(lacking, 10)}. Pass make_x or make_xy a schedule with all of "
+                "them, for the time to predict too."
+            )
+        if unknown := [name for name in found if name not in expected]:
+            raise ValueError(
+                f"The schedule of X has {preview(unknown, 10)}, whose effect the model has not "
+                "learned. Build the training table with the same schedule, or drop those columns."
+            )
+
+    def schedule_speeds(self, store: Store) -> FloatArray:
+        """Return the speed under each line of the store's schedule, and lastly before the first."""
+        if self.encoder is None or self.coefs is None or store.schedule is None:
+            return np.ones(1)
+        exponents = self.encoder.encode(with_blank_line(store.schedule.values)) @ self.coefs
+        return np.exp(exponents.clip(-_MOST_EXPONENT, _MOST_EXPONENT))
+
+    def __repr__(self) -> str:
+        return f"Calendar(cycles={self.cycles}, schedule={self.schedule_coefs().index.tolist()})"
+
+
+def with_blank_line(lines: pd.DataFrame) -> pd.DataFrame:
+    """Add a line of missing values to a schedule, which stands for the time before its first."""
+    return lines.reindex(range(len(lines) + 1))

@@ -1,0 +1,85 @@
+"""Counting the training rows' events, and their time at risk, by slot and by piece."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays, sum_by
+from sktpp.history.rows import Rows
+from sktpp.process.calendar import loops
+from sktpp.process.calendar.cycles import N_FOLDS
+from sktpp.process.calendar.timeline import Timeline, WorkingClock, plain
+from sktpp.process.ticks import Ticks, centred_in_ticks
+
+
+@dataclass(frozen=True)
+class Stretches(ParallelArrays):
+    """Stretches of some sequences' time, as `Clock.moments`. An event has no `widths`."""
+
+    sequences: IntArray
+    starts: FloatArray
+    widths: FloatArray | None
+    weights: FloatArray
+    groups: IntArray
+
+    def clock(self, timeline: Timeline) -> WorkingClock:
+        """Return the working clock that counts from the starts."""
+        return WorkingClock(timeline, timeline.history_lanes(self.sequences), self.starts)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """When rows were at risk and had their events. Each row belongs to one of `n_groups`."""
+
+    at_risk: Stretches
+    events: Stretches
+    n_groups: int
+
+    @classmethod
+    def of(cls, rows: Rows, ticks: Ticks, weights: FloatArray, groups: IntArray | None) -> Self:
+        """Take sorted rows, all in one group unless `groups` says."""
+        rows = centred_in_ticks(rows, ticks)
+        clock = rows.store.clock
+        # Rows that go on from each other make one stretch, so a long sequence costs no more.
+        goes_on = (rows.cutoff[1:] == rows.until[:-1]) & (rows.sequence[1:] == rows.sequence[:-1])
+        goes_on &= weights[1:] == weights[:-1]
+        if groups is None:
+            groups = np.zeros(len(rows), np.int32)
+        else:
+            goes_on &= groups[1:] == groups[:-1]
+        first = np.flatnonzero(np.append(True, ~goes_on))
+        widths = clock.between(rows.cutoff[first], rows.until[np.append(first[1:], len(rows)) - 1])
+        starts = rows.cutoff[first] / clock.stamps_per_unit + ticks.step / 2
+        at_risk = Stretches(rows.sequence[first], starts, widths, weights[first], groups[first])
+        moments = rows.until / clock.stamps_per_unit + ticks.step / 2
+        events = Stretches(rows.sequence, moments, None, weights * (rows.outcome >= 0), groups)
+        return cls(at_risk, events, int(groups.max()) + 1)
+
+    def locate_events(self, timeline: Timeline) -> IntArray:
+        """Return the events' shared pieces, own pieces, and slots in `N_FOLDS` weeks."""
+        zeros = np.broadcast_to(0.0, len(self.events.starts))
+        return self.events.clock(timeline).locate(zeros, N_FOLDS * _n_slots(timeline))
+
+    def count_by_slot(self, timeline: Timeline, slots: IntArray) -> FloatArray:
+        """Return the weight of the events in these slots, as ``(groups, folds, days, slots)``."""
+        size = N_FOLDS * _n_slots(timeline)
+        cells = slots if self.n_groups == 1 else self.events.groups * size + slots
+        counts = sum_by(cells, self.events.weights, self.n_groups * size)
+        return counts.reshape(self.n_groups, N_FOLDS, 7, -1)
+
+    def exposures(self, timeline: Timeline) -> tuple[FloatArray, FloatArray]:
+        """Return the working time at risk by piece; and by slot, without the week's own speed."""
+        at_risk = self.at_risk
+        by_slot = np.zeros((self.n_groups, N_FOLDS * _n_slots(timeline)))
+        arrays = (plain(each) for each in (at_risk.starts, at_risk.widths, at_risk.weights))
+        lanes, groups = at_risk.clock(timeline).lanes, plain(at_risk.groups, np.int32)
+        by_piece = loops.sum_exposures(timeline.tables, lanes, *arrays, groups, by_slot)
+        by_slot[by_slot < 1e-9 * by_slot.max()] = 0  # What differences of sums have left over.
+        return by_piece, by_slot.reshape(
+            self.n_groups, N_FOLDS, -1, max(by_slot.shape[1] // (7 * N_FOLDS), 1)
+        )
+
+
+def _n_slots(timeline: Timeline) -> int:
+    return timeline.tables[2].shape[1] - 1

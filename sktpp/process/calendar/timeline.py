@@ -1,0 +1,241 @@
+"""A calendar laid over one table's time, which turns time into working time and back.
+
+`loops` is imported where it is needed, so that a model without a calendar never loads numba.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from sktpp._utils.arrays import Array, FloatArray, IntArray, ParallelArrays, StampArray, take_or
+from sktpp._utils.messages import preview
+from sktpp.history.clock import Clock
+from sktpp.history.rows import Rows
+from sktpp.history.store import Store
+from sktpp.process.calendar.dates import FIRST_MONDAY, HALF_MONTHS
+from sktpp.process.calendar.model import Calendar
+from sktpp.process.calendar.pieces import NO_HALF_MONTH, Pieces
+from sktpp.process.quadrature import FOREVER
+from sktpp.process.ticks import Ticks
+from sktpp.process.vocabulary import Vocabulary
+
+
+def plain(values: Any, dtype: Any = np.float64) -> Array:
+    """Return a contiguous, writable array, so that one compiled version of a loop serves all."""
+    return np.require(values, dtype, ["C", "W"])
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """How fast working time passes for each sequence of `store`, at any time."""
+
+    calendar: Calendar
+    store: Store
+    ticks: Ticks
+    vocabulary: Vocabulary
+
+    @classmethod
+    def of(cls, calendar: Calendar, store: Store, ticks: Ticks, types: Vocabulary) -> Self | None:
+        """Return the timeline, or None if working time is just time."""
+        is_plain = not calendar.has_cycles and calendar.encoder is None and store.pauses is None
+        return None if is_plain or not len(store.ids) else cls(calendar, store, ticks, types)
+
+    @cached_property
+    def pieces(self) -> Pieces:
+        """The stretches with one level."""
+        calendar = self.calendar
+        form = self.ticks.step, calendar.has_cycles, calendar.year is not None, calendar.phase
+        return self.store.remember(("pieces", form), lambda: Pieces.of(self.store, *form))
+
+    @cached_property
+    def tables(self) -> tuple[FloatArray, int, FloatArray, float]:
+        """All that the compiled loops need, as `loops` describes."""
+        calendar, pieces = self.calendar, self.pieces
+        scheduled = calendar.schedule_speeds(self.store)[pieces.lines]
+        levels = np.where(pieces.is_scheduled, scheduled, 1.0) * ~pieces.is_paused
+        if calendar.year is not None:
+            seasons = calendar.year[pieces.half_months % HALF_MONTHS]
+            levels *= np.where(pieces.half_months == NO_HALF_MONTH, 1.0, seasons)
+        speeds = np.ones((1, 1)) if calendar.week is None else calendar.week
+        n_slots = speeds.shape[1]
+        week = np.zeros((len(speeds), n_slots + 1, 3))
+        week[:, :-1, 0] = speeds
+        week[:, 1:, 1] = speeds.cumsum(axis=1)
+        week[:, 1:, 2] = (speeds * (np.arange(n_slots) + 0.5)).cumsum(axis=1)
+        shifts = (pieces.offsets - FIRST_MONDAY - calendar.phase) * (n_slots / 7)
+        per_unit = 1.0 if n_slots == 1 else self.store.clock.unit_in_days * n_slots / 7
+        return np.column_stack([pieces.ends, levels, shifts]), pieces.n_shared, week, per_unit
+
+    @cached_property
+    def _sequence_lanes(self) -> IntArray:
+        runs = self.pieces.runs
+        return np.column_stack([np.zeros(len(runs)), runs]).astype(np.int32)
+
+    def history_lanes(self, sequences: IntArray) -> IntArray:
+        """Return the lanes on which these sequences' histories run."""
+        return self._sequence_lanes.take(sequences, axis=0)
+
+    def lanes(self, rows: Rows) -> IntArray:
+        """Return the lanes of these rows' waits."""
+        lanes = self.history_lanes(rows.sequence)
+        if self.calendar.tracks is None:
+            return lanes
+        return self.lanes_after(lanes, self.vocabulary.last_types(rows))
+
+    def lanes_after(self, lanes: IntArray, types: IntArray) -> IntArray:
+        """Return the lanes of the waits after events of these types."""
+        if self.calendar.tracks is None:
+            return lanes
+        return on_tracks(lanes, self.calendar.tracks[types])
+
+    def check_scheduled(self, rows: Rows, labels: pd.Index) -> None:
+        """Refuse rows that begin before their schedule does, unless some did in training."""
+        encoder, schedule = self.calendar.encoder, self.store.schedule
+        if (
+            encoder is None
+            or schedule is None
+            or all(each.flags_missing for each in encoder.codecs)
+        ):
+            return
+        moments = rows.cutoff / rows.store.clock.stamps_per_unit
+        clock = WorkingClock(self, self.history_lanes(rows.sequence), moments)
+        pieces = clock.locate(self.ticks.step * (rows.knows_tick + 0.5), 1)
+        is_early = self.pieces.lines[pieces[0 if schedule.is_shared else 1]] < 0
+        if is_early.any():
+            cutoff = rows.store.clock.to_times(rows.cutoff[is_early])[0]
+            raise ValueError(
+                f"The schedule has no line at or before {cutoff} for the rows "
+                f"{preview(labels[is_early])} of X, so it does not say what holds then. "
+                "Add an earlier line, for each sequence if it has a sequence column."
+            )
+
+    def by_class(self, rates: FloatArray) -> tuple[Self, IntArray]:
+        """Return a timeline with a track for each calendar of a class, and each class's track.
+
+        On those, classes that have these constant `rates` in working time keep them.
+        """
+        week, shares = self.calendar.week, self.calendar.shares
+        if week is None or shares is None:
+            return self, np.zeros(len(rates), np.intp)
+        factors, tracks = np.unique(shares.T, axis=0, return_inverse=True)
+        factors = factors * rates.sum() / (shares @ rates)
+        speeds = week[0] * factors.repeat(week.shape[1] // len(shares), axis=1)
+        return replace(self, calendar=replace(self.calendar, week=speeds, tracks=None)), tracks
+
+    def warp(self, rows: Rows) -> Rows:
+        """Return rows of this store in working time, each timestamp at the middle of its tick."""
+        store, working = rows.store, self._working_store
+        latest = rows.latest
+        origin = take_or(store.times, latest, store.starts.take(rows.sequence))
+        cutoff = take_or(working.times, latest, 0.0)
+        later = np.flatnonzero(rows.cutoff != origin)
+        cutoff[later] += self._between(store.clock, rows[later], origin[later], rows.cutoff[later])
+        # Most rows end at the next record, whose working time is known.
+        until = take_or(working.times, rows.stop, 0.0)
+        is_at_next = take_or(store.times, rows.stop, 0) == rows.until
+        other = np.flatnonzero(~is_at_next | (rows.stop == store.offsets.take(rows.sequence + 1)))
+        part = rows[other]
+        until[other] = cutoff[other] + self._between(store.clock, part, part.cutoff, part.until)
+        return replace(rows, store=working, cutoff=cutoff, until=until)
+
+    def _between(self, clock: Clock, rows: Rows, first: StampArray, last: StampArray) -> FloatArray:
+        """Return the working time between two stamps of each row, negative if `last` is earlier."""
+        starts = np.minimum(first, last) / clock.stamps_per_unit + self.ticks.step / 2
+        waits = clock.between(first, last)
+        working = WorkingClock(self, self.history_lanes(rows.sequence), starts)
+        return np.sign(waits) * working.to_working(0.0, abs(waits))
+
+    @cached_property
+    def _working_store(self) -> Store:
+        """The records on a clock of working time since their sequence's start."""
+        from sktpp.process.calendar import loops
+
+        # Only the last is kept, or a search would leave one behind for each of its fits.
+        kept = self.store.remember("working time", dict)
+        key = self.calendar, self.ticks.step
+        if (found := kept.get(key)) is not None:
+            return found
+        store = self.store
+        stamps = plain(store.starts, store.times.dtype), plain(store.times, None)
+        lanes, offsets = self._sequence_lanes, plain(store.offsets, np.int64)
+        scales = store.clock.stamps_per_unit, self.ticks.step / 2
+        times = loops.working_times(self.tables, lanes, offsets, *stamps, *scales)
+        ends = take_or(times, store.tails, 0.0)  # No model reads when watching stopped.
+        found = replace(
+            store,
+            clock=Clock(times.dtype, None),
+            times=times,
+            starts=np.zeros(len(ends)),
+            ends=ends,
+            watch_ends=ends,
+            cutoffs=np.zeros(0),
+            pauses=None,
+            schedule=None,
+        )
+        kept.clear()
+        kept[key] = found
+        return found
+
+
+def on_tracks(lanes: IntArray, tracks: IntArray | int) -> IntArray:
+    """Return the same lanes on other tracks."""
+    lanes = lanes.copy()
+    lanes[:, 0] = tracks
+    return lanes
+
+
+@dataclass(frozen=True)
+class WorkingClock(ParallelArrays):
+    """Working time for some rows, whose times count from their `origins`.
+
+    Times have one entry, or a row of them, for each row. A start may be one number for all.
+    """
+
+    timeline: Timeline
+    lanes: IntArray  # (n_rows, 3), int32
+    origins: FloatArray
+    """As `Clock.moments`."""
+
+    def to_working(self, start: Any, width: FloatArray) -> FloatArray:
+        """Return the working time in the stretches from `start` to ``start + width``."""
+        return self._convert(start, width, to_working=True)
+
+    def stretches(self, start: FloatArray, width: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return where such stretches start in working time, and how long they are."""
+        return self.to_working(0.0, start), self.to_working(start, width)
+
+    def to_time(self, start: Any, amount: FloatArray) -> FloatArray:
+        """Return how long after `start` this much working time has passed, and more begins."""
+        return self._convert(start, amount, to_working=False)
+
+    def speeds(self, times: FloatArray) -> FloatArray:
+        """Return how fast working time passes at these times."""
+        pieces, _, week, _ = self.timeline.tables
+        shared, own, slots = self.locate(times, week.shape[1] - 1)
+        return pieces[shared, 1] * pieces[own, 1] * week[self.lanes[:, 0], slots.T, 0].T
+
+    def locate(self, times: FloatArray, n_slots: int) -> IntArray:
+        """Return the times' shared pieces, own pieces, and slots in a period of whole weeks."""
+        from sktpp.process.calendar import loops
+
+        lanes = plain(self.lanes, np.int32)
+        found = loops.locate(self.timeline.tables, lanes, self._moments(times, times), n_slots)
+        return found.reshape(3, *times.shape)
+
+    def _convert(self, start: Any, sizes: FloatArray, to_working: bool) -> FloatArray:
+        from sktpp.process.calendar import loops
+
+        starts = self._moments(start, sizes)
+        arrays = plain(self.lanes, np.int32), starts, plain(sizes).reshape(starts.shape)
+        endless = FOREVER / 10 * self.timeline.ticks.mean_gap
+        found = loops.convert(self.timeline.tables, *arrays, to_working, endless)
+        return found.reshape(sizes.shape)
+
+    def _moments(self, times: Any, like: FloatArray) -> FloatArray:
+        """Return times as moments, in a row for each row and as many columns as `like` has."""
+        moments = np.empty(like.shape)
+        np.add(self.origins if like.ndim == 1 else self.origins[:, None], times, out=moments)
+        return moments[:, None] if like.ndim == 1 else moments
