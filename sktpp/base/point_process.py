@@ -381,7 +381,7 @@ class BasePointProcess(TableEstimator, ABC):
         X : DataFrame
             A table from `make_x` or `make_xy`.
         horizon : number, duration, date or one per row, optional
-            How far past the cutoff, or until when, to count. The default is a count table's own column.
+            How far past the cutoff, or until when, to count; by default a count table's column.
         quantiles : list of floats, optional
         n_samples : int, default=100
             Continuations per row.

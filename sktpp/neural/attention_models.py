@@ -62,7 +62,8 @@ class THPEstimator(BaseAttentionProcess):
     shortcuts : bool, default=True
         Whether to add what the papers lack: decayed counts of the commonest types as inputs, a
         direct path from those and from the last type to their own rates, and here a slope and
-        a gain that depend on the state.
+        a gain that depend on the state. Where gaps span many scales, :math:`t` is also replaced by
+        a learned warp of it.
     calendar : bool, default=True
         Whether the rates follow the hour, the weekday and the season, as far as the data supports.
         If they follow the week, the network also reads each record's place in it.
@@ -111,7 +112,8 @@ class THPEstimator(BaseAttentionProcess):
     """
 
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
-        return LinearHead(scores, is_soft=True, size=size if self.shortcuts else None)
+        head = LinearHead(scores, is_soft=True, size=size if self.shortcuts else None)
+        return self._warp(head, scores, size, spans)
 
 
 class SAHPEstimator(BaseAttentionProcess):
@@ -126,4 +128,4 @@ class SAHPEstimator(BaseAttentionProcess):
     """
 
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
-        return DecayHead(scores, size)
+        return self._warp(DecayHead(scores, size), scores, size, spans)

@@ -49,7 +49,7 @@ class ClassScores(Stored, nn.Module):
         self, size: int, rates: Tensor, tracked: Tensor | None, n_counts: int, repeats: float
     ) -> None:
         super().__init__()
-        self.linear = _small_linear(size, len(rates))
+        self.linear = small_linear(size, len(rates))
         self.offset: Tensor
         self.register_buffer("offset", rates.log())
         self.level = float(rates.sum().log())
@@ -57,7 +57,7 @@ class ClassScores(Stored, nn.Module):
         self.repeat_odds = math.log(repeats / (1 - repeats))
         self.tracked: Tensor | None
         self.register_buffer("tracked", tracked)
-        self.gates = None if tracked is None else _small_linear(size, 3 + n_counts)
+        self.gates = None if tracked is None else small_linear(size, 3 + n_counts)
 
     def forward(self, context: Context) -> Tensor:
         scores = self.linear(context.state) + self.offset
@@ -75,12 +75,12 @@ class ClassScores(Stored, nn.Module):
         return scores.to(context.dtype)
 
 
-def _soft_clip(values: Tensor, bound: float) -> Tensor:
+def soft_clip(values: Tensor, bound: float) -> Tensor:
     """Return twice the values near 0, levelling off at the bound on either side."""
     return bound * torch.tanh(values / (bound / 2))
 
 
-def _small_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
+def small_linear(n_inputs: int, n_outputs: int) -> nn.Linear:
     """Return a layer whose outputs start near 0."""
     layer = nn.Linear(n_inputs, n_outputs)
     with torch.no_grad():
@@ -101,7 +101,7 @@ class LinearHead(Stored, nn.Module):
         self.scores = scores
         self.slope = nn.Parameter(torch.zeros(n_classes))
         self.log_gain = nn.Parameter(torch.zeros(n_classes), requires_grad=is_soft)
-        self.shape = None if size is None else _small_linear(size, n_classes + 2)
+        self.shape = None if size is None else small_linear(size, n_classes + 2)
 
     def forward(self, context: Context) -> Hazard:
         scores = self.scores(context)
@@ -125,13 +125,13 @@ class JumpHead(Stored, nn.Module):
         super().__init__()
         self.scores = scores
         self.log_decay = nn.Parameter(torch.zeros(len(scores.offset)))
-        self.jump = None if size is None else _small_linear(size, len(scores.offset))
+        self.jump = None if size is None else small_linear(size, len(scores.offset))
 
     def forward(self, context: Context) -> Hazard:
         decay = (_BOOST * self.log_decay + _FIRST_LOG_DECAY).clamp(-10, 14).exp().to(context.dtype)
         jump = decay.new_ones(1)
         if self.jump is not None:
-            jump = _soft_clip(self.jump(context.state).to(context.dtype), _MOST_JUMP)
+            jump = soft_clip(self.jump(context.state).to(context.dtype), _MOST_JUMP)
         return DecayHazard(self.scores(context), jump, decay)
 
 
@@ -141,12 +141,12 @@ class DecayHead(Stored, nn.Module):
     def __init__(self, scores: ClassScores, size: int) -> None:
         super().__init__()
         self.scores = scores
-        self.shape = _small_linear(size, 2 * len(scores.offset))
+        self.shape = small_linear(size, 2 * len(scores.offset))
 
     def forward(self, context: Context) -> Hazard:
         jump, log_decay = self.shape(context.state).to(context.dtype).chunk(2, dim=-1)
-        jump = _soft_clip(jump, _MOST_JUMP)
-        decay = (_soft_clip(log_decay, 12) + _FIRST_LOG_DECAY).exp()
+        jump = soft_clip(jump, _MOST_JUMP)
+        decay = (soft_clip(log_decay, 12) + _FIRST_LOG_DECAY).exp()
         return DecayHazard(self.scores(context), jump, decay)
 
 
@@ -167,7 +167,7 @@ class MixtureHead(Stored, nn.Module):
         self.limits = float(logs.min() - 3), float(logs.max() + 0.5 + (1 if is_open else 0))
         self.may_end = bool(np.any(~spans.has_event & (spans.silence > 0)))
         self.scores = scores
-        self.timing = _small_linear(size, 3 * n_components + 1)
+        self.timing = small_linear(size, 3 * n_components + 1)
         self.affinities = nn.Parameter(torch.zeros(n_components, len(scores.offset)))
         anchors = np.quantile(logs, (np.arange(n_components) + 0.5) / n_components)
         self.anchors: Tensor

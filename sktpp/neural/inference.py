@@ -48,7 +48,8 @@ class EncodedRows:
         if hazard.is_closed_form:
             return ClosedFormHazard(hazard, scale, summary.device, fastest)
         limit = 1.5 * network.longest  # Training says nothing of waits much longer than its own.
-        return NumpyHazard(Tapered(hazard, limit), scale, summary.device, fastest, limit)
+        breaks = np.append([] if hazard.jumps is None else hazard.jumps.cpu().numpy(), limit)
+        return NumpyHazard(Tapered(hazard, limit), scale, summary.device, fastest, breaks)
 
 
 @dataclass(frozen=True)

@@ -21,14 +21,15 @@ def _numpy(values: Tensor) -> Any:
 class NumpyHazard(Hazard):
     """The hazard `inner`, whose unit is `scale` of the model's.
 
-    In that unit, `fastest` is each row's highest rate of fading, and `limit` where a taper begins.
+    In that unit, `fastest` is each row's highest rate of fading, and `breaks` are the sorted times
+    at which the rates jump, and lastly begin to taper.
     """
 
     inner: Hazard
     scale: float
     device: torch.device
     fastest: FloatArray | None = None
-    limit: float = np.inf
+    breaks: FloatArray | None = None
 
     def __getitem__(self, rows: Any) -> Self:
         inner = self.inner[rows if isinstance(rows, slice) else to_tensor(rows, self.device)]
@@ -54,9 +55,10 @@ class NumpyHazard(Hazard):
     def smooth_for(self, times: FloatArray) -> FloatArray:
         # A step spans a few of the shortest time constants, and more as the fast parts die out.
         steps = np.inf if self.fastest is None else 6 * self.scale / self.fastest + 5 * times
-        to_limit = self.limit * self.scale - times
-        is_before_limit = to_limit > 1e-9 * times  # By more than rounding.
-        return np.where(is_before_limit, np.minimum(steps, to_limit), 5 * times)
+        breaks = np.array([np.inf]) if self.breaks is None else self.breaks * self.scale
+        following = breaks.searchsorted(times * (1 + 1e-9), "right")  # By more than rounding.
+        to_break = breaks.take(following, mode="clip") - times
+        return np.where(following < len(breaks), np.minimum(steps, to_break), 5 * times)
 
     def log_likelihood(self, spans: Spans) -> FloatArray:
         inside = spans.divided_by(self.scale).map(lambda each: to_tensor(each, self.device))

@@ -21,6 +21,7 @@ from sktpp.neural.inference import EncodedRows, NeuralState, row_memories, row_s
 from sktpp.neural.network import Embedding, Latent, Network
 from sktpp.neural.segments import SegmentBatches
 from sktpp.neural.tokens import Tokenizer
+from sktpp.neural.warp import warp_if_needed
 from sktpp.training.batches import to_tensor
 from sktpp.training.trainer import TRAINING_RULES, placed_module, train
 
@@ -72,6 +73,10 @@ class BaseNeuralProcess(BasePointProcess):
         `scores` maps the context to a log rate per class. `spans` are the training rows' times, in
         mean gaps.
         """
+
+    def _warp(self, head: nn.Module, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
+        """Return an intensity's head behind a warp of the wait, if `shortcuts` and the gaps ask."""
+        return warp_if_needed(head, size, spans, scores.level) if self.shortcuts else head
 
     def _build_latent(self) -> Latent | None:
         """Return the latent variable between the encoder and the head, if the model has one."""

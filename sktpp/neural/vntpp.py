@@ -78,8 +78,8 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
 
     def _build_head(self, scores: ClassScores, size: int, spans: Spans) -> nn.Module:
         if self.decay == "linear":
-            return LinearHead(scores, is_soft=False)
-        return JumpHead(scores, size if self.shortcuts else None)
+            return self._warp(LinearHead(scores, is_soft=False), scores, size, spans)
+        return self._warp(JumpHead(scores, size if self.shortcuts else None), scores, size, spans)
 
     @property
     def _n_features_out(self) -> int:

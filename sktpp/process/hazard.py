@@ -35,6 +35,8 @@ class Hazard(ABC):
     """Whether `moments` has a closed form; in torch, `still_to_come` and `draw` must too."""
     fastest: Values = None
     """For a torch hazard, each row's highest rate of fading, which quadrature must resolve."""
+    jumps: Values = None
+    """For a torch hazard, the sorted times at which all rows' rates may jump."""
     min_rate = 0.0
     """The least rate at which an event is scored."""
 

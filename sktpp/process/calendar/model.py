@@ -93,7 +93,7 @@ class Calendar(Stored):
     def schedule_speeds(self, store: Store) -> FloatArray:
         """Return the speed under each line of the store's schedule, and lastly before the first."""
         if self.encoder is None or self.coefs is None or store.schedule is None:
-            return np.ones(1)
+            return np.ones(1 if store.schedule is None else len(store.schedule.times) + 1)
         exponents = self.encoder.encode(with_blank_line(store.schedule.values)) @ self.coefs
         return np.exp(exponents.clip(-_MOST_EXPONENT, _MOST_EXPONENT))
 
