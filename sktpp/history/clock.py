@@ -70,12 +70,12 @@ class Clock(Stored):
 
     def on_wall_for(self, step: float) -> Self:
         """Return this clock, following the wall clock if steps of this length need that."""
-        is_needed = self._zone_may_change and step > _LONGEST_CHANGE / self.unit
+        is_needed = self.zone_may_change and step > _LONGEST_CHANGE / self.unit
         return replace(self, follows_wall=is_needed)
 
     def on_wall_if_coarse(self, times: pd.Index) -> Self:
         """Return this clock, following the wall clock if `times` lie on a coarse grid of it."""
-        if not self._zone_may_change or not len(times):
+        if not self.zone_may_change or not len(times):
             return self
         if self.step is not None:
             return self.on_wall_for(self.step)
@@ -86,7 +86,8 @@ class Clock(Stored):
         return self.on_wall_for(find_grid(sample, self.day).step / self.stamps_per_unit)
 
     @property
-    def _zone_may_change(self) -> bool:
+    def zone_may_change(self) -> bool:
+        """Whether the time zone is one whose clocks may change."""
         return self.zone is not None and self.zone.utcoffset(None) is None
 
     @property

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray
 from sktpp.history.clock import Clock
 
 YEAR = 365.2425
@@ -50,8 +50,18 @@ def zone_offsets(clock: Clock, years: range) -> tuple[FloatArray, FloatArray]:
     """
     if clock.zone is None or clock.follows_wall:
         return np.array([-np.inf]), np.zeros(1)
+    return _offsets(pd.DatetimeTZDtype("s", clock.zone), years)
+
+
+@lru_cache(maxsize=256)
+def summer_changes(zone: str, years: range) -> tuple[FloatArray, BoolArray]:
+    """Return the days in UTC on which a zone's offset changes, and if summer time then begins."""
+    starts, offsets = _offsets(pd.DatetimeTZDtype("s", zone), years)
+    return starts, offsets > offsets.min()
+
+
+def _offsets(dtype: pd.DatetimeTZDtype, years: range) -> tuple[FloatArray, FloatArray]:
     first, last = np.clip([years.start, years.stop], _ZONE_YEARS.start, _ZONE_YEARS.stop - 1)
-    dtype = pd.DatetimeTZDtype("s", clock.zone)  # Unlike some zones, this can be hashed.
     decades = [_decade_offsets(dtype, each) for each in range(first // 10 * 10, last + 1, 10)]
     starts, offsets = np.concatenate(decades, axis=1)
     starts[0] = -np.inf
@@ -61,7 +71,10 @@ def zone_offsets(clock: Clock, years: range) -> tuple[FloatArray, FloatArray]:
 
 @lru_cache(maxsize=256)
 def _decade_offsets(dtype: pd.DatetimeTZDtype, year: int) -> FloatArray:
-    """Return some times and the offsets at them, in days. All changes of the clocks are there."""
+    """Return some times and the offsets at them, in days. All changes of the clocks are there.
+
+    The zone comes in a dtype because that, unlike some zones, can be hashed.
+    """
 
     def offsets_at(seconds: IntArray) -> IntArray:
         return Clock(dtype, None).to_times(seconds).tz_localize(None).asi8 - seconds

@@ -15,6 +15,7 @@ from sktpp.process.calendar.model import Calendar, with_blank_line
 from sktpp.process.calendar.pieces import NO_HALF_MONTH
 from sktpp.process.calendar.schedule import fit_effects
 from sktpp.process.calendar.shares import fit_shares, testable
+from sktpp.process.calendar.summer import find_summer
 from sktpp.process.calendar.tally import Tally
 from sktpp.process.calendar.timeline import Timeline
 from sktpp.process.calendar.tracks import choose_tracks
@@ -24,6 +25,8 @@ from sktpp.process.vocabulary import Vocabulary
 _MOST_SLOTS = 96
 """A day has no finer slots than quarters of an hour."""
 _HOURS = 24
+_MOST_SAMPLED = 20_000
+"""So many events are enough to show summer time."""
 _N_ROUNDS = 4
 """The schedule and the cycles are fitted in turn so many times, each given the other."""
 
@@ -45,6 +48,10 @@ class CalendarLearner:
         if not (blank.has_cycles or has_schedule):
             return blank
         places = self._tally.locate_events(timeline)
+        summer = self._find_summer(timeline, places[2])
+        if summer is not None:
+            timeline = _changed(timeline, summer=summer)
+            places = self._tally.locate_events(timeline)
         week = year = None
         # The schedule goes first, so it gets the credit for what either could explain.
         for _ in range(_N_ROUNDS if has_schedule and blank.has_cycles else 1):
@@ -94,6 +101,16 @@ class CalendarLearner:
         has_years = days >= (FEWEST_MONTHS - 2) / 12 * YEAR
         week = np.ones((1, 7 * n_slots)) if n_slots else None
         return Calendar(week, year=np.ones(HALF_MONTHS) if has_years else None, phase=phase)
+
+    def _find_summer(self, timeline: Timeline, slots: IntArray) -> tuple[str, float] | None:
+        week, clock, events = timeline.calendar.week, timeline.store.clock, self._tally.events
+        has_hours = week is not None and week.shape[1] % (7 * _HOURS) == 0
+        if week is None or not has_hours or clock.zone_may_change:
+            return None
+        n_slots = week.shape[1] // 7
+        some = slice(None, None, len(slots) // _MOST_SAMPLED + 1)
+        days = events.starts[some] * clock.unit_in_days
+        return find_summer(days, slots[some] % n_slots, events.weights[some], n_slots)
 
     def _fit_week(self, timeline: Timeline, slots: IntArray) -> FloatArray | None:
         counts = self._tally.count_by_slot(timeline, slots)

@@ -33,6 +33,8 @@ class Calendar(Stored):
     """Speeds that average 1."""
     phase: float = 0.0
     """How long after midnight, in days, slots and half-months begin. It follows the ticks."""
+    summer: tuple[str, float] | None = None
+    """A zone in whose summer time the hours of `week` come so many days earlier on the clock."""
     encoder: CovariateEncoder | None = None
     coefs: FloatArray | None = None
     """What each of the schedule's encoded columns adds to the logarithm of the speed."""

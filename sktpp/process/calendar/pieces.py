@@ -9,7 +9,8 @@ from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.ragged import last_where
 from sktpp.history.store import Store
 from sktpp.history.timetable import EVERYONE, Timetable
-from sktpp.process.calendar.dates import YEAR, half_months, zone_offsets
+from sktpp.process.calendar.dates import YEAR, half_months, summer_changes, zone_offsets
+from sktpp.process.calendar.model import Calendar
 
 YEARS_AHEAD = 30
 """Seasons and changes of the clocks are followed for so long after a table's last time."""
@@ -47,7 +48,7 @@ class Pieces:
     """Each sequence's first and past-the-last piece."""
 
     @classmethod
-    def of(cls, store: Store, step: float, has_cycles: bool, has_year: bool, phase: float) -> Self:
+    def of(cls, store: Store, step: float, calendar: Calendar) -> Self:
         """Cut up a store's time. Pauses and lines begin at timestamps, which are `step` apart."""
         nothing: _Changes = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64)
         pauses = lines = seasons = zone = nothing
@@ -61,9 +62,9 @@ class Pieces:
         if store.schedule is not None:
             times = _on_ticks(store, store.schedule, step)
             lines = store.schedule.sequences, times, np.arange(len(times))
-        if has_cycles:
-            zone, seasons = _calendar_changes(store, phase)
-        return cls._join(store, pauses, lines, seasons if has_year else nothing, zone)
+        if calendar.has_cycles:
+            zone, seasons = _calendar_changes(store, calendar)
+        return cls._join(store, pauses, lines, nothing if calendar.year is None else seasons, zone)
 
     @classmethod
     def _join(cls, store: Store, *changes: _Changes) -> Self:
@@ -111,15 +112,18 @@ def _on_ticks(store: Store, timetable: Timetable, step: float) -> FloatArray:
     return anchor + np.ceil((moments - anchor) / step - _SLACK) * step
 
 
-def _calendar_changes(store: Store, phase: float) -> tuple[_Changes, _Changes]:
+def _calendar_changes(store: Store, calendar: Calendar) -> tuple[_Changes, _Changes]:
     """Return the changes of the zone's offset, and of the half-month."""
     clock = store.clock
     span = np.array([store.starts.min(), store.ends.max()]) / clock.day
     first, last = (1970 + span // YEAR).astype(int).tolist()
     years = range(first - 1, last + YEARS_AHEAD + 2)
     changes, offsets = zone_offsets(clock, years)
+    if calendar.summer is not None:
+        changes, is_summer = summer_changes(calendar.summer[0], years)
+        offsets = offsets[-1] + calendar.summer[1] * is_summer
     numbers, days = half_months(years)
     numbers[-1] = NO_HALF_MONTH
-    days = days + phase - offsets[changes.searchsorted(days) - 1]
+    days = days + calendar.phase - offsets[changes.searchsorted(days) - 1]
     zone = np.full(len(changes), EVERYONE), changes / clock.unit_in_days, offsets
     return zone, (np.full(len(days), EVERYONE), days / clock.unit_in_days, numbers)

@@ -46,9 +46,9 @@ class Timeline:
     @cached_property
     def pieces(self) -> Pieces:
         """The stretches with one level."""
-        calendar = self.calendar
-        form = self.ticks.step, calendar.has_cycles, calendar.year is not None, calendar.phase
-        return self.store.remember(("pieces", form), lambda: Pieces.of(self.store, *form))
+        calendar, store, step = self.calendar, self.store, self.ticks.step
+        form = step, calendar.has_cycles, calendar.year is None, calendar.phase, calendar.summer
+        return store.remember(("pieces", form), lambda: Pieces.of(store, step, calendar))
 
     @cached_property
     def tables(self) -> tuple[FloatArray, int, FloatArray, float]:
