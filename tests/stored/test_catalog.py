@@ -8,13 +8,15 @@ import sys
 from copy import deepcopy
 from functools import cache
 from importlib import import_module
+from inspect import signature
 from pathlib import Path
 
 import joblib
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
+from skorch.callbacks import Callback
 
 import sktpp
 from sktpp.history import History
@@ -22,6 +24,8 @@ from tests.stored import catalog
 
 HERE = Path(__file__).parent
 RELEASED = [0, 1]
+STORED_DEFAULTS = {}
+"""Where a stored estimator differs from a new one on purpose: ``{class: {parameter: value}}``."""
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 each_format = pytest.mark.parametrize("version", RELEASED)
@@ -118,21 +122,52 @@ def test_a_warm_start_of_a_stored_hawkes_model_finds_the_optimum(version, name):
     assert warm.score(X) == pytest.approx(cold.score(X), abs=2e-3)
 
 
+def built_today(name):
+    """Return a new estimator that should equal the stored one, and the name of its table."""
+    estimator, kind = catalog.estimators()[name]
+    for part in [estimator, *estimator.get_params().values()]:
+        if type(part) in STORED_DEFAULTS:
+            part.set_params(**STORED_DEFAULTS[type(part)])
+    return estimator, kind
+
+
+def parameters_to_compare(estimator):
+    """Return them all, but of scikit-learn's own only those that were set: its defaults change."""
+    parameters = estimator.get_params(deep=False)
+    if not type(estimator).__module__.startswith("sklearn."):
+        return parameters
+    declared = signature(type(estimator)).parameters
+    return {key: value for key, value in parameters.items() if value is not declared[key].default}
+
+
+def assert_same_parameters(stored, new, path):
+    assert type(stored) is type(new), path
+    if isinstance(new, BaseEstimator | Callback):
+        for key, value in parameters_to_compare(new).items():
+            assert_same_parameters(getattr(stored, key), value, f"{path}.{key}")
+    elif isinstance(new, dict):
+        assert list(stored) == list(new), path
+        assert_same_parameters(list(stored.values()), list(new.values()), path)
+    elif isinstance(new, list | tuple):
+        for index, pair in enumerate(zip(stored, new, strict=True)):
+            assert_same_parameters(*pair, f"{path}[{index}]")
+    else:
+        assert repr(stored) == repr(new), path
+
+
 @cache
 def fitted_today(name):
-    estimator, kind = catalog.estimators()[name]
+    estimator, kind = built_today(name)
     X, y = catalog.table(kind)
     return catalog.ask("model", estimator.fit(X, y), X, y)
 
 
 @each_format
 def test_unfitted_estimators_keep_their_parameters(version):
-    stored, today = load(version, "unfitted")[0], catalog.estimators()
+    stored = load(version, "unfitted")[0]
     assert len(stored) > 30
     for name, estimator in stored.items():
-        assert type(estimator) is type(today[name][0])
-        if name != "gap-mixture":  # A callback shows its address.
-            assert repr(clone(estimator)) == repr(today[name][0])
+        assert_same_parameters(clone(estimator), built_today(name)[0], name)
 
 
 @each_format
