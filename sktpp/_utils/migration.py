@@ -11,10 +11,11 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from numbers import Integral
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from sktpp._utils.old_trees import expect_trees, stop_expecting_trees
 from sktpp._utils.stored_names import find_class
 
 Attributes = dict[str, Any]
@@ -47,6 +48,33 @@ class _GoneModules(MetaPathFinder, Loader):
 
 
 sys.meta_path.append(_GoneModules())
+
+
+_LAST_FORMAT_WITH_TREES = 1
+"""Up to this format, a filter held scikit-learn's own forests."""
+
+
+class OnceHeldTrees:
+    """First base of a dataclass whose old files hold scikit-learn's trees, which may not open."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        instance = super().__new__(cls)
+        if not args and not kwargs:  # A file of format 0 calls this, and nothing else of ours.
+            expect_trees(instance)
+        return instance
+
+    def __post_init__(self) -> None:
+        stop_expecting_trees(self)  # It was the constructor that called, not a file.
+
+    def __setstate__(self, state: Any) -> None:
+        stop_expecting_trees(self)
+        super().__setstate__(state)  # type: ignore[misc]
+
+
+def prepare(version: int, instance: object) -> None:
+    """Get ready for the state of an empty instance, which is read next."""
+    if version <= _LAST_FORMAT_WITH_TREES and isinstance(instance, OnceHeldTrees):
+        expect_trees(instance)
 
 
 def upgrade(cls: type, state: Any) -> Attributes:
@@ -102,6 +130,8 @@ def _upgrade_filter(state: Attributes) -> None:
     else:
         seed = state["random_state"] if isinstance(state["random_state"], Integral) else 0
         state["_seed_"] = int(np.random.default_rng(int(seed)).integers(2**31))
+    forest_class: Any = find_class("Forest")
+    state["forests_"] = [forest_class.of(forest) for forest in state["forests_"]]
 
 
 def _upgrade_featurizer(state: Attributes) -> None:

@@ -4,7 +4,7 @@ import sys
 from types import SimpleNamespace
 from typing import Any, SupportsIndex
 
-from sktpp._utils.migration import upgrade
+from sktpp._utils.migration import prepare, upgrade
 from sktpp._utils.stored_names import CLASSES, find_class
 
 FORMAT = 2
@@ -22,7 +22,9 @@ def reopen(version: int, kind: Any) -> Any:
             f"This {kind.__name__} was stored in format {version} by a newer sktpp, but the one "
             f"installed reads formats up to {FORMAT}. Upgrade sktpp to open it."
         )
-    return object.__new__(kind if isinstance(kind, type) else find_class(kind.__name__))
+    instance: Any = object.__new__(kind if isinstance(kind, type) else find_class(kind.__name__))
+    prepare(version, instance)
+    return instance
 
 
 # Files name this function and nothing else of ours. Every release must find it at the same path,

@@ -11,6 +11,7 @@ from sklearn.ensemble import IsolationForest
 from sklearn.utils.validation import check_is_fitted
 
 from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, Selection, take_or
+from sktpp._utils.migration import OnceHeldTrees
 from sktpp._utils.parameters import COUNT, FLAG, POSITIVE, SEED, Seed, make_rng, number, one_of
 from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp._utils.scaling import median_gap
@@ -20,6 +21,7 @@ from sktpp.history.labels import take_labels
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
 from sktpp.history.targets import distinct_waits
+from sktpp.preprocessing.forest import Forest
 from sktpp.preprocessing.placeholders import Placeholders, is_restless
 from sktpp.preprocessing.surprise import THRESHOLD, Column, Tracker, coarsen, magnitude
 from sktpp.preprocessing.tails import largest_real_error
@@ -34,7 +36,7 @@ _MARGIN = 0.05
 
 
 @dataclass(eq=False, repr=False)
-class IsolationForestFilter(HistoryTransformer):
+class IsolationForestFilter(OnceHeldTrees, HistoryTransformer):
     """Removes outlying values from histories, each judged on what was known at its time.
 
     A value is compared with what its column's earlier values predict, so a trend, a cycle, a
@@ -93,7 +95,7 @@ class IsolationForestFilter(HistoryTransformer):
         self.unit_ = store.clock.unit
         self._seed_ = int(make_rng(self.random_state).integers(2**31))
         self.trackers_: list[Tracker] = []
-        self.forests_: list[IsolationForest] = []
+        self.forests_: list[Forest] = []
         self._placeholders_: list[Placeholders] = []
         self._extremes_: list[float] = []
         sequences, lengths = rows.with_outcomes().reach()
@@ -124,9 +126,9 @@ class IsolationForestFilter(HistoryTransformer):
         self.forests_.append(self._grow(np.append(sizes, 0)[:, None]))
         self._extremes_.append(magnitude(sizes.max()) if sizes.any() else 0.0)
 
-    def _grow(self, points: FloatArray) -> IsolationForest:
+    def _grow(self, points: FloatArray) -> Forest:
         options = {"contamination": self.contamination, "random_state": self._seed_}
-        return IsolationForest(n_estimators=self.n_estimators, **options).fit(points)
+        return Forest.of(IsolationForest(n_estimators=self.n_estimators, **options).fit(points))
 
     def fit_transform(self, X: pd.DataFrame, y: Any = None) -> pd.DataFrame:
         """Fit, transform, and mark the rows that `fit` should give no weight."""

@@ -7,6 +7,7 @@ import struct
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import IsolationForest
 from sklearn.exceptions import NotFittedError
 
 from sktpp import IsolationForestFilter, make_xy
@@ -66,6 +67,14 @@ def test_a_pickle_holds_no_values(detrend, n_records):
         assert struct.pack(">d", amount) not in stored
 
 
+@pytest.mark.parametrize("detrend", [True, False])
+def test_a_pickle_holds_nothing_of_scikit_learn(detrend):
+    log = pd.DataFrame({"t": range(50), "v": np.random.default_rng(0).normal(size=50)})
+    step = IsolationForestFilter(detrend=detrend).fit(make_xy(log, time="t", values="v")[0])
+    assert step.forests_
+    assert b"sklearn" not in pickle.dumps(step)
+
+
 def test_the_size_of_a_spike_cannot_be_worked_out():
     stored = set()
     for spike in (1000, 1001):
@@ -84,6 +93,8 @@ def test_a_filter_of_whole_records_from_release_0_2_fills_with_its_medians():
     step = IsolationForestFilter(0.05, detrend=False, random_state=0).fit(X)
     added = ("_seed_", "_placeholders_", "_centres_")
     state = {name: value for name, value in step.__getstate__().items() if name not in added}
+    forest = IsolationForest(n_estimators=50, contamination=0.05, random_state=step._seed_)
+    state["forests_"] = [forest.fit(log.fillna(0).to_numpy())]
     old = IsolationForestFilter()
     old.__setstate__({**state, "_medians_": np.array([50.0, 0.0])})
     assert set(old.outliers(X)["record"]) - set(step.outliers(X)["record"]) == {10}
