@@ -87,6 +87,9 @@ class MixtureHazard(Hazard):
         exact = alive - self._log_survival(start + width)  # It cancels if little is lost.
         return torch.where(lost < 1e-6, lost * (1 + lost / 2), exact) * (width > 0)
 
+    def amounts(self, start: Tensor, width: Tensor) -> Tensor:
+        return self._by_class(self._log_masses(start, width).softmax(-1))
+
     def moments(self, elapsed: Tensor, scale: float, n_classes: int) -> tuple[Tensor, Tensor]:
         scores = self._scores(elapsed[:, None])[:, 0]
         tails = log_ndtr(-scores)

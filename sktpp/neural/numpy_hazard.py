@@ -52,6 +52,9 @@ class NumpyHazard(Hazard):
     def integral(self, start: FloatArray, width: FloatArray) -> FloatArray:
         return _numpy(self.inner.integral(*self._scaled(start, width)))
 
+    def amounts(self, start: FloatArray, width: FloatArray) -> FloatArray:
+        return _numpy(self.inner.amounts(*self._scaled(start, width)))
+
     def smooth_for(self, times: FloatArray) -> FloatArray:
         # A step spans a few of the shortest time constants, and more as the fast parts die out.
         steps = np.inf if self.fastest is None else 6 * self.scale / self.fastest + 5 * times

@@ -65,6 +65,10 @@ class Hazard(ABC):
         """Return the integral of `total`."""
         return self.integrals(start, width).sum(-1)
 
+    def amounts(self, start: Values, width: Values) -> Values:
+        """Return the classes' relative chances, given an event in each of these short stretches."""
+        return self.integrals(start, width)
+
     def pooled(self) -> Hazard:
         """Return a hazard of the same `total`, with fewer classes if that is faster."""
         return self

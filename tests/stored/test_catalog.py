@@ -24,7 +24,10 @@ from tests.stored import catalog
 
 HERE = Path(__file__).parent
 RELEASED = [0, 1]
-STORED_DEFAULTS = {}
+STORED_DEFAULTS = {
+    sktpp.HawkesExpEstimator: {"calendar": False},
+    sktpp.HawkesGaussianEstimator: {"calendar": False},
+}
 """Where a stored estimator differs from a new one on purpose: ``{class: {parameter: value}}``."""
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")

@@ -88,9 +88,8 @@ class CalendarHazard(Hazard):
         for rows, knots, survivals in trace_survival(self.inner.pooled(), begin, mean_gap):
             shares = np.zeros((0, 0, 0))
             if n_classes:
-                middles = begin[rows, None] + (knots[:, 1:] + knots[:, :-1]) / 2
-                shares = self.inner[rows].rates(middles) + NOTHING
-                shares = plain(shares / shares.sum(-1, keepdims=True))
+                cells = begin[rows, None] + knots[:, :-1], np.diff(knots)
+                shares = plain(_as_shares(self.inner[rows].amounts(*cells)))
                 before[rows] = np.einsum("rn,rnk->rk", -np.diff(survivals), shares)
             clock = self.clock[rows]
             arrays = clock.lanes, clock.origins + elapsed[rows], knots, survivals, factors, shares
@@ -134,13 +133,22 @@ class CalendarHazard(Hazard):
         n_slots = spans.resolution * self.clock.timeline.tables[3]
         n_pieces = _N_PIECES if n_slots > 1.001 else spans.n_pieces
         low, width = self.clock.stretches(spans.low, spans.width)
-        steps = width[:, None] / n_pieces
-        middles = steps * (np.arange(n_pieces) + 0.5)
-        rates = self.inner.rates(low[:, None] + middles)
-        integrals = rates.sum(-1) * steps
-        amounts = rates * np.exp(integrals[:, :1] - integrals.cumsum(axis=1))[..., None]
-        times = spans.low[:, None] + self.clock.to_time(spans.low[:, None], middles)
-        return amounts + NOTHING**0.5, times
+        if not spans.resolution:
+            return _as_shares(self.inner.rates(low[:, None])), spans.low[:, None]
+        steps = np.repeat(width[:, None] / n_pieces, n_pieces, axis=1)
+        starts = steps * np.arange(n_pieces)
+        amounts = _as_shares(self.inner.amounts(low[:, None] + starts, steps))
+        if n_pieces > 1:
+            integrals = self.inner.integral(low[:, None] + starts, steps)
+            chances = np.exp(integrals - integrals.cumsum(axis=1)) * -np.expm1(-integrals)
+            amounts = amounts * _as_shares(chances)[..., None]
+        times = spans.low[:, None] + self.clock.to_time(spans.low[:, None], starts + steps / 2)
+        return amounts, times
+
+
+def _as_shares(amounts: FloatArray) -> FloatArray:
+    """Return the classes' shares, none of them quite 0."""
+    return (amounts + NOTHING) / (amounts + NOTHING).sum(axis=-1, keepdims=True) + NOTHING**0.5
 
 
 def in_real_time(hazard: Hazard, clock: WorkingClock | None) -> Hazard:
