@@ -184,7 +184,7 @@ def office_log(size, rng):
 
 
 def speed(options):
-    """Time with calendar=True over that with False, on a log that has all three cycles"""
+    """Time with calendar=True over that with False, on a Poisson log with all three cycles"""
     for size in (10_000, options.events):
         log = office_log(size, np.random.default_rng(0))
         end = MONDAY + 1092 * DAY

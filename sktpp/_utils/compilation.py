@@ -12,6 +12,11 @@ import numba
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz"}}
 
 
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a small step into the loops that call it, which then pass it no arrays."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile on first use, with a cache on disk wherever numba can write one.
 

@@ -17,6 +17,12 @@ from sktpp.hawkes.solver import TOLERANCE
 
 _GRID_STEP = 0.8
 """Spacing of the trial decays, in natural logarithms."""
+_ENOUGH_TO_THIN = 5_000
+"""If no decay stands out on so many rows, any peak is low and broad, and half the grid finds it."""
+_ENOUGH_FOR_FLAT = 100_000
+"""If none does on so many, the best of them serves: excitation adds under 0.0002 an event."""
+_IN_NOISE = 1.0
+"""A gain that is not worth a climb on such a profile."""
 _FINE = 1e-6
 """Points of the profile that differ by less are equally good."""
 Effects = tuple[FloatArray, FloatArray]
@@ -46,9 +52,15 @@ def search_decay(problem: Problem, effects: Effects, low: float, high: float) ->
             # So small a sample overrates a decay by up to 1/2 for each coefficient in use.
             margin += np.count_nonzero(profile.tried[grid[values.argmax()]][1].coefs) / 2
         alive = np.flatnonzero(values > values.max() - margin)
+        is_flat = len(alive) == len(grid) and sample is not problem
+        if is_flat and len(sample.classes) > _ENOUGH_FOR_FLAT:
+            break
         if sample is problem or alive[-1] - alive[0] <= 2:
             break
         fraction *= 5
+        if is_flat and len(sample.classes) > _ENOUGH_TO_THIN and grid[1] - grid[0] < _GRID_STEP:
+            grid = grid[::2]
+            alive = np.arange(len(grid))
 
     padded = np.pad(values, 1, constant_values=-np.inf)
     peaks = alive[(values[alive] > padded[alive] + _FINE) & (values[alive] >= padded[alive + 2])]
@@ -62,7 +74,7 @@ def search_decay(problem: Problem, effects: Effects, low: float, high: float) ->
     rough = profile.best()
     decay = cast(ExponentialKernel, rough.shape.kernel).decays[0]
     profile = _Profile(problem, effects, low, high, rough.coefs)
-    profile.climb(np.log(decay), step=0.1, enough=_FINE)
+    profile.climb(np.log(decay), step=0.1, enough=_IN_NOISE if is_flat else _FINE)
     return profile.best()
 
 

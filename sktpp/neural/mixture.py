@@ -12,6 +12,8 @@ from sktpp.base import Hazard, Spans
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _EARLIEST = 1e-30
 """Stands for the time 0, so that its logarithm is finite, in float32 too."""
+_MOST_SCORE = 8.2
+"""Its erfc is 1e-30. Smaller numbers soon turn subnormal in float32, which is slow."""
 
 
 @dataclass(eq=False)
@@ -99,10 +101,22 @@ class MixtureHazard(Hazard):
         return ((shares * means).sum(-1) - elapsed).clamp(min=0), chances
 
     def still_to_come(self, begin: Tensor, waits: Tensor, scale: float) -> Tensor:
-        times = torch.cat([begin[:, None], begin[:, None] + waits], 1)
-        by_component = torch.erfc(self._scores(times) / math.sqrt(2))
-        tails = (by_component @ self.log_weights.exp()[..., None])[..., 0]
+        logs = torch.cat([begin[:, None], begin[:, None] + waits], 1).clamp(min=_EARLIEST).log()
+        # The mean wait spends its time here, and float32 is precise enough unless it underflows.
+        tails = self._tails(logs.float()).double()
+        rare = (tails[:, 0] < 1e-20).nonzero()[:, 0]
+        if len(rare):
+            tails[rare] = self[rare]._tails(logs[rare])
         return torch.where(tails[:, :1] > 1e-280, tails[:, 1:] / tails[:, :1], 1.0)  # No 0 / 0.
+
+    def _tails(self, logs: Tensor) -> Tensor:
+        """Return twice the chance of an event after each time, given by its logarithm."""
+        slopes = (math.sqrt(0.5) / self.spreads).to(logs.dtype)
+        scores = (logs[..., None] - self.means.to(logs.dtype)[:, None]).mul_(slopes[:, None])
+        if logs.dtype == torch.float32:
+            scores.clamp_(max=_MOST_SCORE)
+        weights = self.log_weights.to(logs.dtype).exp()
+        return scores.erfc_().mul_(weights[:, None]).sum(-1)
 
     def draw(
         self, owners: Tensor, start: Tensor, width: Tensor, uniforms: Tensor, scale: float

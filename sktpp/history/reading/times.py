@@ -111,12 +111,11 @@ def _refuse(times: pd.Index, wrong: BoolArray, values: Any, name: str) -> None:
 
 def are_dates(values: Any) -> bool:
     """Return whether a value, or the first of several, is a date rather than a length of time."""
-    if isinstance(values, int | float) or np.ndim(values) > 1:
-        return False
-    first = pd.Index(values if is_list_like(values) else [values]).dropna()[:1]
-    if len(first) and isinstance(first[0], str):
-        return bool(re.match(_DATE, first[0].strip()))
-    return first.dtype.kind == "M" or any(isinstance(each, datetime.date) for each in first)
+    if is_list_like(values):
+        values = next((each for each in values if is_list_like(each) or pd.notna(each)), None)
+    if isinstance(values, str):
+        return bool(re.match(_DATE, values.strip()))
+    return isinstance(values, datetime.date | np.datetime64)
 
 
 def find_date_format(numbers: Array) -> str | None:

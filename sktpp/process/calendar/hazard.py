@@ -1,5 +1,6 @@
 """A model's hazard, which runs in working time, as it appears in real time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,16 @@ from sktpp.process.hazard import Hazard
 from sktpp.process.quadrature import NOTHING
 from sktpp.process.time_map import Spans
 
+_TOLERANCE = 0.008
+"""The limit on the estimated error of a mean wait, as a share. The true error is a part of it."""
+_LOOSE_TOLERANCE = 0.03
+"""The same, where the exact mean in working time corrects the result."""
+_KNOTS = np.array([0.01, 0.1, 0.4, 1, 2.2, 5, 12, 40])
+"""Where a survival is first taken, in units of a guess at the mean."""
+_SHORT = 0.5
+"""A mean is short if it is less than this share of the timeline's longest stop."""
+_STOP_KNOTS = 2.0 ** np.arange(-7, 0)
+"""Real waits, in the same unit. One falls in any stop that is longer than the wait until it."""
 _N_PIECES = 24
 """A tick that is longer than a slot is followed through so many pieces, for the classes' shares."""
 
@@ -61,42 +72,70 @@ class CalendarHazard(Hazard):
         if self._factors is None:
             return chances
         # Only the change is taken from the knots, so that most of their error cancels.
-        _, before, after = self._average(elapsed, mean_gap, n_classes)
+        _, before, after = self._average(elapsed, mean_gap, None, n_classes)
         chances = chances * (after + NOTHING) / (before + NOTHING)
         return chances / (chances.sum(axis=1, keepdims=True) + NOTHING)
 
     def moments(self, elapsed: FloatArray, mean_gap: float, n_classes: int) -> tuple[Any, Any]:
-        (means, working_means), _, _ = self._average(elapsed, mean_gap, 0)
+        exact = None
         if self.inner.is_closed_form or not self.clock.timeline.calendar.has_cycles:
-            # The exact mean removes most of the knots' error, and all where nothing is paused.
             exact, _ = self.inner.moments(self.clock.to_working(0.0, elapsed), mean_gap, 0)
-            means = means * np.divide(exact, working_means, where=working_means > 0, out=exact)
-        means = np.where(working_means > 0, means, np.inf)
-        return means, self.chances(elapsed, mean_gap, n_classes) if n_classes else None
+        (waits, working_waits), _, _ = self._average(elapsed, mean_gap, exact)
+        is_possible = working_waits > 0
+        if exact is not None:  # It removes most of the knots' error, and all if nothing is paused.
+            waits[is_possible] *= exact[is_possible] / working_waits[is_possible]
+        waits[~is_possible] = np.inf
+        return waits, self.chances(elapsed, mean_gap, n_classes) if n_classes else None
 
     def _average(
-        self, elapsed: FloatArray, mean_gap: float, n_classes: int
+        self, elapsed: FloatArray, mean_gap: float, exact: FloatArray | None, n_classes: int = 0
     ) -> tuple[FloatArray, FloatArray, FloatArray]:
         """Return the mean waits in time and working time; the chances before and after factors."""
-        from sktpp.process.calendar import loops
-        from sktpp.process.calendar.survival import trace_survival
+        from sktpp.process.calendar.averages import average_waits
 
+        timeline = self.clock.timeline
         begin = self.clock.to_working(0.0, elapsed)
         means = np.empty((2, len(begin)))
         before, after = np.zeros((2, len(begin), n_classes))
         factors = plain(self._factors) if n_classes else np.zeros((0, 0))
-        for rows, knots, survivals in trace_survival(self.inner.pooled(), begin, mean_gap):
+        for rows, knots, survivals in self._survivals(elapsed, begin, mean_gap, exact):
             shares = np.zeros((0, 0, 0))
             if n_classes:
                 cells = begin[rows, None] + knots[:, :-1], np.diff(knots)
                 shares = plain(_as_shares(self.inner[rows].amounts(*cells)))
                 before[rows] = np.einsum("rn,rnk->rk", -np.diff(survivals), shares)
             clock = self.clock[rows]
-            arrays = clock.lanes, clock.origins + elapsed[rows], knots, survivals, factors, shares
+            curves = clock.lanes, clock.origins + elapsed[rows], knots, survivals
             chances = np.zeros((len(rows), n_classes))
-            means[:, rows] = loops.average_waits(clock.timeline.tables, *arrays, chances)
+            means[:, rows] = average_waits(
+                timeline.tables, *curves, timeline.longest_stop, factors, shares, chances
+            )
             after[rows] = chances
         return means, before, after
+
+    def _survivals(
+        self, elapsed: FloatArray, begin: FloatArray, mean_gap: float, exact: FloatArray | None
+    ) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+        """Yield some rows' positions, their knots in working time, and the survivals at those."""
+        from sktpp.process.calendar.survival import trace_survival
+
+        hazard, stop = self.inner.pooled(), self.clock.timeline.longest_stop
+        scales = np.full(len(begin), mean_gap)
+        if exact is not None:
+            scales = np.where((exact > 0) & (exact < np.inf), exact, scales)
+        for is_short in (False, True):
+            rows = np.flatnonzero((scales < _SHORT * stop) == is_short)
+            if not len(rows):
+                continue
+            knots = np.outer(scales[rows], _KNOTS)
+            if is_short:  # The chance of lasting until a night or a pause then decides the mean.
+                waits = np.tile(stop * _STOP_KNOTS, (len(rows), 1))
+                at_stops = self.clock[rows].to_working(elapsed[rows, None], waits)
+                knots = np.sort(np.hstack([knots, np.maximum(at_stops, knots[:, :1] / 10)]))
+            tolerance = _TOLERANCE if exact is None or is_short else _LOOSE_TOLERANCE
+            part = hazard if len(rows) == len(begin) else hazard[rows]
+            for some, *curves in trace_survival(part, begin[rows], knots, mean_gap, tolerance):
+                yield rows[some], curves[0], curves[1]
 
     def draw(
         self,

@@ -137,7 +137,7 @@ class CalendarLearner:
         exposures, _ = self._tally.exposures(_changed(timeline, encoder=None))
         weights = self._tally.events.weights
         counts = sum_by(places[0 if schedule.is_shared else 1], weights, len(exposures))
-        used = np.flatnonzero(pieces.is_scheduled & ((exposures > 0) | (counts > 0)))
+        used = np.flatnonzero(pieces.take_schedule(timeline.store) & (exposures + counts > 0))
         lines = with_blank_line(schedule.values).iloc[pieces.lines[used]]
         encoder = timeline.calendar.encoder or CovariateEncoder(dict(lines.items()))
         if is_first_round and (unchanging := lines.columns[lines.nunique() < 2]).size:
@@ -146,7 +146,7 @@ class CalendarLearner:
                 "training rows were watched, so a change in it will have no effect.",
                 stacklevel=2,
             )
-        runs = np.cumsum(np.isinf(np.roll(pieces.ends, 1)))[used]
+        runs = np.unique(pieces.owners[used], return_inverse=True)[1]
         coefs = fit_effects(encoder.encode(lines), counts[used], exposures[used], runs)
         return _changed(timeline, encoder=encoder, coefs=coefs)
 

@@ -1,6 +1,7 @@
 """What a process has learned of the calendar."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -56,6 +57,19 @@ class Calendar(Stored):
             "season": self.year is not None,
         }
         return tuple(name for name, is_found in found.items() if is_found)
+
+    @cached_property
+    def week_table(self) -> FloatArray:
+        """The week in the form that `walking` describes."""
+        speeds = np.ones((1, 1)) if self.week is None else self.week
+        slots = np.arange(speeds.shape[1])
+        table = np.zeros((len(speeds), len(slots) + 1, 4))
+        table[:, :-1, 0] = speeds
+        table[:, 1:, 1] = speeds.cumsum(axis=1)
+        table[:, 1:, 2] = (speeds * (slots + 0.5)).cumsum(axis=1)
+        for track in table:  # The slots that reach evenly spaced integrals.
+            track[:-1, 3] = track[1:, 1].searchsorted(slots * (track[-1, 1] / len(slots)))
+        return table
 
     def weekly(self) -> pd.DataFrame:
         """Return the rate over its average, by weekday and by the time from which it holds."""

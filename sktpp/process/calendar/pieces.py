@@ -1,12 +1,14 @@
 """Cutting time where a pause, a line of the schedule, a half-month or a zone's offset begins."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
+from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.ragged import last_where
+from sktpp.history.clock import Clock
 from sktpp.history.store import Store
 from sktpp.history.timetable import EVERYONE, Timetable
 from sktpp.process.calendar.dates import YEAR, half_months, summer_changes, zone_offsets
@@ -15,92 +17,102 @@ from sktpp.process.calendar.model import Calendar
 YEARS_AHEAD = 30
 """Seasons and changes of the clocks are followed for so long after a table's last time."""
 NO_HALF_MONTH = np.iinfo(np.int64).min
+_OTHERS = np.iinfo(np.int32).max
+"""Owns the run of the sequences that have no pauses or schedule of their own."""
 _SLACK = 1e-4
 """A time that is this many steps past a tick, as a rounded one may be, is still at it."""
 _FINEST_STEP = 1e-12
 """Floats cannot place a time on a grid whose step is a smaller share of it."""
 
-type _Changes = tuple[IntArray, FloatArray, FloatArray | IntArray]
-"""The sequences, moments and new values of one thing that changes."""
+
+class _Changes(NamedTuple):
+    """For which sequence, when, and to what one thing changes."""
+
+    sequences: IntArray = np.zeros(0, np.int64)
+    moments: FloatArray = np.zeros(0)
+    values: Array = np.zeros(0, np.int64)
+
+
+class _Dates(NamedTuple):
+    """All that settles when a calendar's half-months and offsets begin."""
+
+    clock: Clock
+    years: range
+    has_year: bool
+    phase: float
+    summer: tuple[str, float] | None
 
 
 @dataclass(frozen=True)
 class Pieces:
-    """Stretches in which none of those changes. First come the `n_shared` of all sequences.
+    """Stretches in which none of those changes, in runs that each cover all time.
 
-    Then each sequence with pauses or a schedule of its own has a run of pieces, and all others
-    share the last. Each run covers all time.
+    The first run is shared by all sequences. Then each one with pauses or a schedule of its own has
+    a run, and all others share the last.
     """
 
+    owners: IntArray
+    """Each piece's sequence, in rising order."""
     ends: FloatArray
     """As `Clock.moments`."""
     is_paused: BoolArray
     lines: IntArray
     """The schedule's line, or -1."""
-    is_scheduled: BoolArray
-    """Whether the piece is in a run that takes the schedule's effect."""
     half_months: IntArray
     """Counted from 1970, or `NO_HALF_MONTH`."""
     offsets: FloatArray
     """How many days the wall clock is ahead of the stamps."""
-    n_shared: int
-    runs: IntArray  # (n_sequences, 2)
-    """Each sequence's first and past-the-last piece."""
 
-    @classmethod
-    def of(cls, store: Store, step: float, calendar: Calendar) -> Self:
-        """Cut up a store's time. Pauses and lines begin at timestamps, which are `step` apart."""
-        nothing: _Changes = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, np.int64)
-        pauses = lines = seasons = zone = nothing
-        if store.pauses is not None:
-            # Rounding down may have moved a record into a pause, whose ticks must then stay open.
-            records = store.sequence_of(np.arange(len(store.times)))
-            moments = store.times / store.clock.stamps_per_unit
-            is_exact = step and store.pauses.has_pause_at(store.clock, records, moments).any()
-            times = _on_ticks(store, store.pauses, 0.0 if is_exact else step)
-            pauses = store.pauses.sequences, times, store.pauses.values["change"].to_numpy()
-        if store.schedule is not None:
-            times = _on_ticks(store, store.schedule, step)
-            lines = store.schedule.sequences, times, np.arange(len(times))
-        if calendar.has_cycles:
-            zone, seasons = _calendar_changes(store, calendar)
-        return cls._join(store, pauses, lines, nothing if calendar.year is None else seasons, zone)
+    @property
+    def n_shared(self) -> int:
+        """The length of the first run."""
+        return int(self.owners.searchsorted(EVERYONE, "right"))
 
-    @classmethod
-    def _join(cls, store: Store, *changes: _Changes) -> Self:
-        rest = len(store.ids)  # Stands for the sequences that have no lines of their own.
-        owners = np.unique(np.concatenate([[EVERYONE, rest], changes[0][0], changes[1][0]]))
-        openings = owners, np.full(len(owners), -np.inf), owners
-        sequences, starts, _ = (
-            np.concatenate(each) for each in zip(openings, *changes, strict=True)
-        )
-        kinds = np.repeat(range(-1, len(changes)), [len(each[0]) for each in (openings, *changes)])
-        order = np.lexsort((starts, sequences))
-        sequences, starts = sequences[order], starts[order]
-        first = sequences.searchsorted(sequences)
+    def own_runs(self, n_sequences: int) -> IntArray:
+        """Return each sequence's first and past-the-last piece."""
+        runs = np.tile([len(self.owners) - 1, len(self.owners)], (n_sequences, 1))
+        owners = self.owners[self.n_shared : -1]
+        for column, side in enumerate(("left", "right")):
+            runs[owners, column] = self.owners.searchsorted(owners, side)  # type: ignore[call-overload]
+        return runs
 
-        def held(kind: int, values: FloatArray | IntArray, default: float) -> FloatArray | IntArray:
-            """Return what the latest change of this kind in each piece's run has set."""
-            latest = take_or(order, last_where(kinds[order] == kind, first), -1)
-            return take_or(values, latest - np.count_nonzero(kinds < kind), default)
+    def take_schedule(self, store: Store) -> BoolArray:
+        """Return which pieces are in the runs on which the store's schedule acts."""
+        return (self.owners == EVERYONE) == (store.schedule is None or store.schedule.is_shared)
 
-        depths = np.zeros(len(order), np.int64)
-        depths[kinds == 0] = changes[0][2]
-        has_shared_schedule = store.schedule is None or store.schedule.is_shared
-        known = np.arange(rest)
-        known[~np.isin(known, owners)] = rest
-        return cls(
-            ends=np.where(np.diff(sequences, append=-2) == 0, np.roll(starts, -1), np.inf),
-            is_paused=depths[order].cumsum() > 0,
-            lines=held(1, changes[1][2], -1).astype(np.int64),
-            is_scheduled=(sequences == EVERYONE) == has_shared_schedule,
-            half_months=held(2, changes[2][2], NO_HALF_MONTH).astype(np.int64),
-            offsets=held(3, changes[3][2], 0.0).astype(np.float64),
-            n_shared=int(sequences.searchsorted(EVERYONE, "right")),
-            runs=np.column_stack(
-                [sequences.searchsorted(known, side) for side in ("left", "right")]
-            ),
-        )
+
+def cut_time(store: Store, step: float, calendar: Calendar) -> Pieces:
+    """Return the pieces of a store's time, on a clock whose timestamps are `step` apart."""
+    dates = None
+    if calendar.has_cycles:
+        span = np.array([store.starts.min(), store.ends.max()]) / store.clock.day
+        first, last = (1970 + span // YEAR).astype(int).tolist()
+        years = range(first - 1, last + YEARS_AHEAD + 2)
+        has_year = calendar.year is not None
+        dates = _Dates(store.clock, years, has_year, calendar.phase, calendar.summer)
+    if store.pauses is None and store.schedule is None:
+        return _cut_by_dates(dates)
+    return store.remember(("pieces", step, dates), lambda: _cut_by_all(store, step, dates))
+
+
+@lru_cache(maxsize=16)
+def _cut_by_dates(dates: _Dates | None) -> Pieces:
+    return _join(_Changes(), _Changes(), *_date_changes(dates))
+
+
+def _cut_by_all(store: Store, step: float, dates: _Dates | None) -> Pieces:
+    pauses = lines = _Changes()
+    if store.pauses is not None:
+        # Rounding down may have moved a record into a pause, whose ticks must then stay open.
+        sequences = np.repeat(np.arange(len(store.ids)), np.diff(store.offsets))
+        moments = store.times / store.clock.stamps_per_unit
+        is_exact = step and store.pauses.has_pause_at(store.clock, sequences, moments).any()
+        times = _on_ticks(store, store.pauses, 0.0 if is_exact else step)
+        pauses = _Changes(store.pauses.sequences, times, store.pauses.values["change"].to_numpy())
+    if store.schedule is not None:
+        times = _on_ticks(store, store.schedule, step)
+        lines = _Changes(store.schedule.sequences, times, np.arange(len(times)))
+    return _join(pauses, lines, *_date_changes(dates))
 
 
 def _on_ticks(store: Store, timetable: Timetable, step: float) -> FloatArray:
@@ -112,18 +124,49 @@ def _on_ticks(store: Store, timetable: Timetable, step: float) -> FloatArray:
     return anchor + np.ceil((moments - anchor) / step - _SLACK) * step
 
 
-def _calendar_changes(store: Store, calendar: Calendar) -> tuple[_Changes, _Changes]:
-    """Return the changes of the zone's offset, and of the half-month."""
-    clock = store.clock
-    span = np.array([store.starts.min(), store.ends.max()]) / clock.day
-    first, last = (1970 + span // YEAR).astype(int).tolist()
-    years = range(first - 1, last + YEARS_AHEAD + 2)
-    changes, offsets = zone_offsets(clock, years)
-    if calendar.summer is not None:
-        changes, is_summer = summer_changes(calendar.summer[0], years)
-        offsets = offsets[-1] + calendar.summer[1] * is_summer
-    numbers, days = half_months(years)
+def _date_changes(dates: _Dates | None) -> tuple[_Changes, _Changes]:
+    """Return the changes of the half-month, and of the zone's offset."""
+    if dates is None:
+        return _Changes(), _Changes()
+    changes, offsets = zone_offsets(dates.clock, dates.years)
+    if dates.summer is not None:
+        changes, is_summer = summer_changes(dates.summer[0], dates.years)
+        offsets = offsets[-1] + dates.summer[1] * is_summer
+    unit = dates.clock.unit_in_days
+    zone = _Changes(np.full(len(changes), EVERYONE), changes / unit, offsets)
+    if not dates.has_year:
+        return _Changes(), zone
+    numbers, days = half_months(dates.years)
     numbers[-1] = NO_HALF_MONTH
-    days = days + calendar.phase - offsets[changes.searchsorted(days) - 1]
-    zone = np.full(len(changes), EVERYONE), changes / clock.unit_in_days, offsets
-    return zone, (np.full(len(days), EVERYONE), days / clock.unit_in_days, numbers)
+    days = days + dates.phase - offsets[changes.searchsorted(days) - 1]
+    return _Changes(np.full(len(days), EVERYONE), days / unit, numbers), zone
+
+
+def _join(pauses: _Changes, lines: _Changes, seasons: _Changes, zone: _Changes) -> Pieces:
+    owners = np.unique(np.concatenate([[EVERYONE, _OTHERS], pauses.sequences, lines.sequences]))
+    parts = _Changes(owners, np.full(len(owners), -np.inf)), pauses, lines, seasons, zone
+    sequences = np.concatenate([each.sequences for each in parts])
+    starts = np.concatenate([each.moments for each in parts])
+    order = np.lexsort((starts, sequences))
+    sequences, starts = sequences[order], starts[order]
+    first = sequences.searchsorted(sequences)
+    offsets = np.cumsum([0, *(len(each.moments) for each in parts)])
+
+    def positions(part: int) -> IntArray:
+        """Return the position in this part of the change that begins each piece, or -1."""
+        is_own = (order >= offsets[part]) & (order < offsets[part + 1])
+        return np.where(is_own, order - offsets[part], -1)
+
+    def held(part: int, default: Any) -> Array:
+        """Return what the part's latest change in each piece's run has set."""
+        own = positions(part)
+        return take_or(parts[part].values, take_or(own, last_where(own >= 0, first), -1), default)
+
+    return Pieces(
+        owners=sequences,
+        ends=np.where(np.diff(sequences, append=0) == 0, np.roll(starts, -1), np.inf),
+        is_paused=take_or(pauses.values, positions(1), 0).cumsum() > 0,
+        lines=held(2, -1),
+        half_months=held(3, NO_HALF_MONTH),
+        offsets=held(4, 0),
+    )

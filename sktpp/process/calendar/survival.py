@@ -7,13 +7,9 @@ from sktpp._utils.compilation import compiled
 from sktpp.process.hazard import Hazard
 from sktpp.process.quadrature import FOREVER
 
-_FIRST_KNOTS = 6.0 ** np.arange(-5, 4)
-"""In mean gaps."""
 _N_NEW = 6
 """The knots that a round adds to each row that needs more."""
 _MOST_ROUNDS = 10
-_TOLERANCE = 0.004
-"""The limit on the estimated error, as a share of the mean. The true error is a fraction of it."""
 _OUTER_RATIO = 6.0
 """Knots before the first and after the last are so many times apart."""
 _LEAST = 1e-14
@@ -23,21 +19,20 @@ _NEGLIGIBLE = 1e-7
 
 
 def trace_survival(
-    hazard: Hazard, begin: FloatArray, mean_gap: float
+    hazard: Hazard, begin: FloatArray, new: FloatArray, mean_gap: float, tolerance: float
 ) -> list[tuple[IntArray, FloatArray, FloatArray]]:
     """Return groups of rows: their positions, knots from 0 on, and survivals given an event.
 
     A rate that is constant between the knots describes each row closely. If no event can come, the
-    survivals are all 1.
+    survivals are all 1. The knots start as the sorted `new`. `tolerance` limits the mean's error.
     """
     rows: IntArray = np.arange(len(begin))
     knots, survivals = np.zeros((len(rows), 1)), np.ones((len(rows), 1))
-    new = np.tile(mean_gap * _FIRST_KNOTS, (len(rows), 1))
     groups = []
     for rounds_left in reversed(range(_MOST_ROUNDS)):
         found = np.ascontiguousarray(hazard.still_to_come(begin, new, mean_gap))
         knots, survivals = _merge(knots, survivals, new, found)
-        new, is_rough = _choose_knots(knots, survivals, FOREVER * mean_gap)
+        new, is_rough = _choose_knots(knots, survivals, FOREVER * mean_gap, tolerance)
         is_rough &= rounds_left > 0
         if not is_rough.all():
             groups.append((rows[~is_rough], knots[~is_rough], survivals[~is_rough]))
@@ -73,7 +68,7 @@ def _merge(
 
 @compiled
 def _choose_knots(
-    knots: FloatArray, survivals: FloatArray, forever: float
+    knots: FloatArray, survivals: FloatArray, forever: float, tolerance: float
 ) -> tuple[FloatArray, BoolArray]:
     """Return more knots for each row, where they help most, and whether it needs them."""
     n_cells = knots.shape[1] - 1
@@ -101,7 +96,7 @@ def _choose_knots(
             errors[cell] = chance * (width + mean / 4) * bend / 12
             total += errors[cell]
             counts[cell] = 0
-        if total > _TOLERANCE * mean:
+        if total > tolerance * mean:
             is_rough[row] = True
             _place_knots(knots[row], errors, counts, new[row])
     return new, is_rough
@@ -114,8 +109,10 @@ def _cell_rates(knots: FloatArray, survivals: FloatArray, rates: FloatArray) -> 
     for cell in range(len(rates)):
         width = knots[cell + 1] - knots[cell]
         chance = survivals[cell] - survivals[cell + 1]
-        is_level = chance <= 0 or width <= 0
-        rates[cell] = 0.0 if is_level else np.log(survivals[cell] / survivals[cell + 1]) / width
+        if width <= 1e-9 * knots[cell]:  # Two knots in one pause.
+            rates[cell] = rates[cell - 1]
+            continue
+        rates[cell] = np.log(survivals[cell] / survivals[cell + 1]) / width
         mean += chance / rates[cell] if rates[cell] > 0 else width * (survivals[cell] > _LEAST)
     return mean
 

@@ -9,17 +9,22 @@ from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays, sum_by
 from sktpp.history.rows import Rows
 from sktpp.process.calendar import loops
 from sktpp.process.calendar.cycles import N_FOLDS
+from sktpp.process.calendar.pieces import Pieces
 from sktpp.process.calendar.timeline import Timeline, WorkingClock, plain
 from sktpp.process.ticks import Ticks, centred_in_ticks
+
+_MANY_PIECES = 4
+"""Sorting a stretch's two ends takes about as long as crossing so many pieces."""
+_N_SAMPLED = 100
 
 
 @dataclass(frozen=True)
 class Stretches(ParallelArrays):
-    """Stretches of some sequences' time, as `Clock.moments`. An event has no `widths`."""
+    """Stretches of some sequences' time, as `Clock.moments`. An event has a width of 0."""
 
     sequences: IntArray
     starts: FloatArray
-    widths: FloatArray | None
+    widths: FloatArray
     weights: FloatArray
     groups: IntArray
 
@@ -53,13 +58,13 @@ class Tally:
         starts = rows.cutoff[first] / clock.stamps_per_unit + ticks.step / 2
         at_risk = Stretches(rows.sequence[first], starts, widths, weights[first], groups[first])
         moments = rows.until / clock.stamps_per_unit + ticks.step / 2
-        events = Stretches(rows.sequence, moments, None, weights * (rows.outcome >= 0), groups)
+        zeros = np.broadcast_to(0.0, len(rows))
+        events = Stretches(rows.sequence, moments, zeros, weights * (rows.outcome >= 0), groups)
         return cls(at_risk, events, int(groups.max()) + 1)
 
     def locate_events(self, timeline: Timeline) -> IntArray:
         """Return the events' shared pieces, own pieces, and slots in `N_FOLDS` weeks."""
-        zeros = np.broadcast_to(0.0, len(self.events.starts))
-        return self.events.clock(timeline).locate(zeros, N_FOLDS * _n_slots(timeline))
+        return self.events.clock(timeline).locate(self.events.widths, N_FOLDS * _n_slots(timeline))
 
     def count_by_slot(self, timeline: Timeline, slots: IntArray) -> FloatArray:
         """Return the weight of the events in these slots, as ``(groups, folds, days, slots)``."""
@@ -71,6 +76,8 @@ class Tally:
     def exposures(self, timeline: Timeline) -> tuple[FloatArray, FloatArray]:
         """Return the working time at risk by piece; and by slot, without the week's own speed."""
         at_risk = self.at_risk
+        if self.n_groups == 1:
+            at_risk = _pooled(at_risk, timeline.pieces)
         by_slot = np.zeros((self.n_groups, N_FOLDS * _n_slots(timeline)))
         arrays = (plain(each) for each in (at_risk.starts, at_risk.widths, at_risk.weights))
         lanes, groups = at_risk.clock(timeline).lanes, plain(at_risk.groups, np.int32)
@@ -79,6 +86,25 @@ class Tally:
         return by_piece, by_slot.reshape(
             self.n_groups, N_FOLDS, -1, max(by_slot.shape[1] // (7 * N_FOLDS), 1)
         )
+
+
+def _pooled(stretches: Stretches, pieces: Pieces) -> Stretches:
+    """Return stretches that do not overlap and sum to the same, if those cross far fewer pieces."""
+    ends = stretches.starts + stretches.widths
+    some = slice(None, None, len(ends) // _N_SAMPLED + 1)
+    first, last = (
+        pieces.ends[: pieces.n_shared].searchsorted(t[some]) for t in (stretches.starts, ends)
+    )
+    if len(pieces.ends) > pieces.n_shared + 1 or np.mean(last - first) < _MANY_PIECES:
+        return stretches
+    times = np.append(stretches.starts, ends)
+    order = np.argsort(times)
+    weights = np.append(stretches.weights, -stretches.weights)[order].cumsum()[:-1]
+    weights[weights < 1e-9 * weights.max()] = (
+        0  # What the sum has left over, where none is at risk.
+    )
+    zeros = np.zeros(len(weights), np.int32)
+    return Stretches(zeros, times[order][:-1], np.diff(times[order]), weights, zeros)
 
 
 def _n_slots(timeline: Timeline) -> int:

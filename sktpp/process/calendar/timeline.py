@@ -10,17 +10,28 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import Array, FloatArray, IntArray, ParallelArrays, StampArray, take_or
+from sktpp._utils.arrays import (
+    Array,
+    FloatArray,
+    IntArray,
+    ParallelArrays,
+    StampArray,
+    sum_by,
+    take_or,
+)
 from sktpp._utils.messages import preview
 from sktpp.history.clock import Clock
 from sktpp.history.rows import Rows
 from sktpp.history.store import Store
 from sktpp.process.calendar.dates import FIRST_MONDAY, HALF_MONTHS
 from sktpp.process.calendar.model import Calendar
-from sktpp.process.calendar.pieces import NO_HALF_MONTH, Pieces
+from sktpp.process.calendar.pieces import NO_HALF_MONTH, Pieces, cut_time
 from sktpp.process.quadrature import FOREVER
 from sktpp.process.ticks import Ticks
 from sktpp.process.vocabulary import Vocabulary
+
+_SLOW = 0.2
+"""Below this level, a piece stretches a wait much as a pause does."""
 
 
 def plain(values: Any, dtype: Any = np.float64) -> Array:
@@ -46,32 +57,38 @@ class Timeline:
     @cached_property
     def pieces(self) -> Pieces:
         """The stretches with one level."""
-        calendar, store, step = self.calendar, self.store, self.ticks.step
-        form = step, calendar.has_cycles, calendar.year is None, calendar.phase, calendar.summer
-        return store.remember(("pieces", form), lambda: Pieces.of(store, step, calendar))
+        return cut_time(self.store, self.ticks.step, self.calendar)
 
     @cached_property
     def tables(self) -> tuple[FloatArray, int, FloatArray, float]:
-        """All that the compiled loops need, as `loops` describes."""
+        """All that the compiled loops need, as `walking` describes."""
         calendar, pieces = self.calendar, self.pieces
         scheduled = calendar.schedule_speeds(self.store)[pieces.lines]
-        levels = np.where(pieces.is_scheduled, scheduled, 1.0) * ~pieces.is_paused
+        levels = np.where(pieces.take_schedule(self.store), scheduled, 1.0) * ~pieces.is_paused
         if calendar.year is not None:
             seasons = calendar.year[pieces.half_months % HALF_MONTHS]
             levels *= np.where(pieces.half_months == NO_HALF_MONTH, 1.0, seasons)
-        speeds = np.ones((1, 1)) if calendar.week is None else calendar.week
-        n_slots = speeds.shape[1]
-        week = np.zeros((len(speeds), n_slots + 1, 3))
-        week[:, :-1, 0] = speeds
-        week[:, 1:, 1] = speeds.cumsum(axis=1)
-        week[:, 1:, 2] = (speeds * (np.arange(n_slots) + 0.5)).cumsum(axis=1)
+        week = calendar.week_table
+        n_slots = week.shape[1] - 1
         shifts = (pieces.offsets - FIRST_MONDAY - calendar.phase) * (n_slots / 7)
         per_unit = 1.0 if n_slots == 1 else self.store.clock.unit_in_days * n_slots / 7
         return np.column_stack([pieces.ends, levels, shifts]), pieces.n_shared, week, per_unit
 
     @cached_property
+    def longest_stop(self) -> float:
+        """The longest time for which working time may stand nearly still: a week, and a pause."""
+        pieces, _, week, per_unit = self.tables
+        n_slots = week.shape[1] - 1
+        is_slow = pieces[1:, 1] < _SLOW
+        is_bounded = np.isfinite(pieces[1:, 0]) & np.isfinite(pieces[:-1, 0])
+        slow = np.flatnonzero(is_slow & is_bounded)
+        lengths = pieces[slow + 1, 0] - pieces[slow, 0]
+        stops = sum_by(np.cumsum(np.diff(slow, prepend=-2) > 1), lengths)
+        return float(stops.max(initial=0)) + (n_slots / per_unit if n_slots > 1 else 0)
+
+    @cached_property
     def _sequence_lanes(self) -> IntArray:
-        runs = self.pieces.runs
+        runs = self.pieces.own_runs(len(self.store.ids))
         return np.column_stack([np.zeros(len(runs)), runs]).astype(np.int32)
 
     def history_lanes(self, sequences: IntArray) -> IntArray:
@@ -127,7 +144,7 @@ class Timeline:
 
     def warp(self, rows: Rows) -> Rows:
         """Return rows of this store in working time, each timestamp at the middle of its tick."""
-        store, working = rows.store, self._working_store
+        store, working = rows.store, self._working_store(rows.sequence)
         latest = rows.latest
         origin = take_or(store.times, latest, store.starts.take(rows.sequence))
         cutoff = take_or(working.times, latest, 0.0)
@@ -143,41 +160,44 @@ class Timeline:
 
     def _between(self, clock: Clock, rows: Rows, first: StampArray, last: StampArray) -> FloatArray:
         """Return the working time between two stamps of each row, negative if `last` is earlier."""
+        if np.array_equal(first, last):
+            return np.zeros(len(rows))
         starts = np.minimum(first, last) / clock.stamps_per_unit + self.ticks.step / 2
         waits = clock.between(first, last)
         working = WorkingClock(self, self.history_lanes(rows.sequence), starts)
         return np.sign(waits) * working.to_working(0.0, abs(waits))
 
-    @cached_property
-    def _working_store(self) -> Store:
-        """The records on a clock of working time since their sequence's start."""
+    def _working_store(self, sequences: IntArray) -> Store:
+        """Return the store on a clock of working time since each sequence's start.
+
+        Only the records of these sequences have their times. No model reads when watching stopped.
+        """
         from sktpp.process.calendar import loops
 
-        # Only the last is kept, or a search would leave one behind for each of its fits.
-        kept = self.store.remember("working time", dict)
-        key = self.calendar, self.ticks.step
-        if (found := kept.get(key)) is not None:
-            return found
         store = self.store
-        stamps = plain(store.starts, store.times.dtype), plain(store.times, None)
-        lanes, offsets = self._sequence_lanes, plain(store.offsets, np.int64)
-        scales = store.clock.stamps_per_unit, self.ticks.step / 2
-        times = loops.working_times(self.tables, lanes, offsets, *stamps, *scales)
-        ends = take_or(times, store.tails, 0.0)  # No model reads when watching stopped.
-        found = replace(
-            store,
-            clock=Clock(times.dtype, None),
-            times=times,
-            starts=np.zeros(len(ends)),
-            ends=ends,
-            watch_ends=ends,
-            cutoffs=np.zeros(0),
-            pauses=None,
-            schedule=None,
-        )
-        kept.clear()
-        kept[key] = found
-        return found
+        # Only the last is kept, or a search would leave one behind for each of its fits.
+        kept = store.remember("working time", dict)
+        key = self.calendar, self.ticks.step
+        if (found := kept.get(key)) is None:
+            zeros = np.zeros(len(store.ids))
+            bounds: Any = dict.fromkeys(("starts", "ends", "watch_ends"), zeros)
+            bounds.update(cutoffs=zeros[:0], pauses=None, schedule=None)
+            times = np.zeros(len(store.times))
+            working = replace(store, clock=Clock(times.dtype, None), times=times, **bounds)
+            found = working, np.zeros(len(store.ids), bool)
+            kept.clear()
+            kept[key] = found
+        working, is_done = found
+        is_wanted = np.zeros(len(is_done), bool)
+        is_wanted[sequences] = True
+        missing = np.flatnonzero(is_wanted & ~is_done)
+        if len(missing):
+            stamps = plain(store.starts, store.times.dtype), plain(store.times, None)
+            arrays = self._sequence_lanes, plain(store.offsets, np.int64), *stamps
+            scales = store.clock.stamps_per_unit, self.ticks.step / 2
+            loops.working_times(self.tables, *arrays, *scales, missing, working.times)
+            is_done[missing] = True
+        return working
 
 
 def on_tracks(lanes: IntArray, tracks: IntArray | int) -> IntArray:
