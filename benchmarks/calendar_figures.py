@@ -43,7 +43,7 @@ def report_by_model(label, figures, is_met, digits=3):
 
 
 def hour_of_week(times):
-    return times.dt.weekday * 24 + times.dt.hour
+    return times.dt.day_of_week * 24 + times.dt.hour
 
 
 def likelihoods(_):

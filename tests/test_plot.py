@@ -18,6 +18,7 @@ from sktpp import (
     make_xy,
     plot,
 )
+from tests.calendar.logs import office, poisson_log
 from tests.support import event_log, quick, series_log
 
 matplotlib.use("agg")
@@ -111,3 +112,17 @@ def test_outliers_are_found_in_a_nested_pipeline():
     outliers = plot.OutlierDisplay.from_estimator(model, table)
     assert outliers.data.index[outliers.data["removed"]].tolist() == [70]
     assert "removed (1)" in drawn(outliers)
+
+
+def test_the_calendar_is_shown_beside_the_counts():
+    log = poisson_log({"work": office}, 20, 56, zone="Asia/Tokyo")
+    table, _ = make_xy(log, **COLUMNS, start=log["when"].min())
+    model = make_pipeline(IsolationForestFilter(), HawkesExpEstimator()).fit(table)
+    display = plot.CalendarDisplay.from_estimator(model, table)
+    times = log["when"].dt
+    assert_allclose(display.counts.iloc[:5, 9:17], pd.crosstab(times.day_of_week, times.hour))
+    assert display.year["events"][1, 16] == np.sum((times.month == 1) & (times.day >= 16))
+    shown = display.ax_.images[0].get_array()
+    assert_allclose(shown > 1, office((np.arange(672) + 0.5) / 96).reshape(7, -1))
+    assert all(word in drawn(display) for word in ("Sun", "events seen"))
+    assert "events seen" not in drawn(plot.CalendarDisplay.from_estimator(model))

@@ -216,18 +216,20 @@ class BasePointProcess(TableEstimator, ABC):
         vocabulary, classes = Vocabulary.learn(rows, labels, weights)
         n_events = float(vocabulary.counts.sum())
         self._watched_ = time_watched(rows, weights, resolution.step, n_events)
+        unpaused = rows
         if rows.store.pauses is not None:
             ticks = Ticks(resolution.step, resolution.step, self._watched_ / n_events)
             timeline = Timeline(Calendar(), rows.store, ticks, vocabulary)
-            open_rows = timeline.warp(centred_in_ticks(rows, ticks))
-            self._watched_ = time_watched(open_rows, weights, 0.0, n_events)
+            unpaused = timeline.warp(rows)
+            centred = timeline.warp(centred_in_ticks(rows, ticks))
+            self._watched_ = time_watched(centred, weights, 0.0, n_events)
         if is_warm:
             vocabulary = self.vocabulary_.with_counts_of(vocabulary)
             classes = vocabulary.encode(rows, labels)
         else:
             rule = TickRule(resolution, self._watched_ / n_events)
             if self._learns_gaps:
-                rule = rule.for_gaps(rows, self._fit_room(rows, rule.ticks(resolution.step)))
+                rule = rule.for_gaps(rows, self._fit_room(unpaused, rule.ticks(resolution.step)))
             self._set_tick_rule(rule)
             self._event_column_ = (rows.store.schema.event,)
         self._set_vocabulary(vocabulary)

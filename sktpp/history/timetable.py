@@ -36,7 +36,7 @@ class Timetable(Stored):
         """Return the timetable of lines in any order."""
         if getattr(times, "tz", None) is not None:
             times = times.tz_convert("UTC")
-        order = np.lexsort((times.values, sequences))
+        order = np.lexsort((times.asi8 if times.dtype.kind in "mM" else times, sequences))
         return cls(sequences[order], times[order], values.iloc[order].reset_index(drop=True))
 
     @property

@@ -1,5 +1,6 @@
 """Displays, as in scikit-learn. They need matplotlib, which the `plot` extra installs."""
 
+from sktpp.plot.calendar import CalendarDisplay
 from sktpp.plot.events import (
     EventRasterDisplay,
     ForecastDisplay,
@@ -18,6 +19,7 @@ from sktpp.plot.series import AttentionDisplay, OutlierDisplay
 __all__ = [
     "AdjacencyDisplay",
     "AttentionDisplay",
+    "CalendarDisplay",
     "EventRasterDisplay",
     "ForecastDisplay",
     "IntensityDisplay",

@@ -15,16 +15,18 @@ from sktpp.process.calendar.dates import HALF_MONTHS
 
 N_FOLDS = 10
 """The weeks are dealt in turn into so many groups, which serve as the repeats."""
-LEVEL = 1e-3
-"""The chance that a test finds a cycle in noise."""
-STRICT_LEVEL = 1e-4
+LEVEL = 2e-4
+"""The chance that a test finds a weekly cycle in noise. Large bursts raise it several times."""
+STRICT_LEVEL = 2e-5
 """The same, for a test that is one of many."""
+_SEASON_LEVEL = 1e-3
+"""The same for a season, which has few repeats."""
 FEWEST_MONTHS = 22
 """A season can be told from a trend only when it has been seen about twice."""
 _PRIOR_EVENTS = 0.5
 """A stretch without any event is taken to have had so many, as in Jeffreys's prior."""
-_CHANGE = 0.15
-"""The prior chance that the rate changes from one slot to the next."""
+_CHANGE = 0.07
+"""The prior chance that the rate changes between two slots. From 0.03 to 0.15 do about as well."""
 _COARSE_BINS = (6, 24)
 """The day is tested in so many parts: few for a smooth cycle, and more for a sharp one."""
 _MOST_OVER_TYPICAL = 2.0
@@ -210,7 +212,7 @@ def fit_year(counts: FloatArray, exposures: FloatArray) -> FloatArray | None:
     # Months vary by chance at least as Poisson counts do, however well the season fits.
     least_noise = np.mean(roots**2 / means[months])
     statistic = (squares[0] - squares[1]) / n_gained / max(squares[1] / n_left, least_noise)
-    if not fdtrc(n_gained, n_left, statistic) < LEVEL:
+    if not fdtrc(n_gained, n_left, statistic) < _SEASON_LEVEL:
         return None
 
     expected *= np.exp(trend @ coefs[: trend.shape[1]])

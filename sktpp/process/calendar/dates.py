@@ -36,6 +36,12 @@ def weekdays(days: FloatArray) -> IntArray:
     return (np.floor(days + 1e-9).astype(np.int64) - FIRST_MONDAY) % 7
 
 
+def years_around(days: FloatArray, n_ahead: int = 0) -> range:
+    """Return years that surely hold these days, and so many more after them."""
+    first, last = (1970 + int(each // YEAR) for each in (days.min(), days.max()))
+    return range(first - 1, last + n_ahead + 2)
+
+
 def half_months(years: range) -> tuple[IntArray, FloatArray]:
     """Return these years' half-months, counted from 1970, and the day on which each begins."""
     numbers = np.arange((years.start - 1970) * HALF_MONTHS, (years.stop - 1970) * HALF_MONTHS)

@@ -11,7 +11,13 @@ from sktpp._utils.messages import preview
 from sktpp._utils.storage import Stored
 from sktpp.history.covariates import CovariateEncoder
 from sktpp.history.store import Store
-from sktpp.process.calendar.dates import HALF_MONTHS, WEEKDAYS, half_months
+from sktpp.process.calendar.dates import (
+    HALF_MONTHS,
+    WEEKDAYS,
+    half_months,
+    summer_changes,
+    years_around,
+)
 
 _MOST_EXPONENT = 30.0
 """Caps the effect of a schedule far beyond that of training, to keep rates finite."""
@@ -83,6 +89,13 @@ class Calendar(Stored):
         dates = pd.to_datetime(half_months(range(1970, 1971))[1], unit="D")
         index = pd.MultiIndex.from_arrays([dates.month, dates.day], names=["month", "day"])
         return pd.Series(np.ones(HALF_MONTHS) if self.year is None else self.year, index)
+
+    def summer_shifts(self, days: FloatArray) -> FloatArray:
+        """Return what to add to these days on the wall clock to find their place in `week`."""
+        if self.summer is None or not len(days):
+            return np.zeros(len(days))
+        changes, is_summer = summer_changes(self.summer[0], years_around(days))
+        return self.summer[1] * is_summer[changes.searchsorted(days) - 1]
 
     def schedule_coefs(self) -> pd.Series:
         """Return how much one unit of each scheduled covariate adds to the rate's logarithm."""

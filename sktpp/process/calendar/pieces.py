@@ -11,7 +11,7 @@ from sktpp._utils.ragged import last_where
 from sktpp.history.clock import Clock
 from sktpp.history.store import Store
 from sktpp.history.timetable import EVERYONE, Timetable
-from sktpp.process.calendar.dates import YEAR, half_months, summer_changes, zone_offsets
+from sktpp.process.calendar.dates import half_months, summer_changes, years_around, zone_offsets
 from sktpp.process.calendar.model import Calendar
 
 YEARS_AHEAD = 30
@@ -86,8 +86,7 @@ def cut_time(store: Store, step: float, calendar: Calendar) -> Pieces:
     dates = None
     if calendar.has_cycles:
         span = np.array([store.starts.min(), store.ends.max()]) / store.clock.day
-        first, last = (1970 + span // YEAR).astype(int).tolist()
-        years = range(first - 1, last + YEARS_AHEAD + 2)
+        years = years_around(span, YEARS_AHEAD)
         has_year = calendar.year is not None
         dates = _Dates(store.clock, years, has_year, calendar.phase, calendar.summer)
     if store.pauses is None and store.schedule is None:

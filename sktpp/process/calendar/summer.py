@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from sktpp._utils.arrays import FloatArray, IntArray, sum_by
-from sktpp.process.calendar.dates import YEAR, summer_changes
+from sktpp.process.calendar.dates import summer_changes, years_around
 
 _ZONES = ("Europe/Berlin", "America/New_York", "Australia/Sydney")
 """Between them, these change their clocks on the dates of nearly all who do."""
@@ -26,11 +26,10 @@ def find_summer(
 
     Each event has its time in days and its slot, of `n_slots` a day.
     """
-    first, last = (1970 + int(each // YEAR) for each in (days.min(), days.max()))
     per_hour = n_slots // 24
     best, found = _LEAST_GAIN, None
     for zone in _ZONES:
-        changes, is_summer = summer_changes(zone, range(first - 1, last + 2))
+        changes, is_summer = summer_changes(zone, years_around(days))
         cells = is_summer[changes.searchsorted(days) - 1] * n_slots + slots
         winter, summer = sum_by(cells, weights, 2 * n_slots).reshape(2, -1)
         shifts = per_hour * np.array([0, *_HOURS])
