@@ -86,6 +86,12 @@ class BaseNeuralProcess(BasePointProcess):
     def _reads_dates(self) -> bool:
         return hasattr(self, "tokenizer_") and self.tokenizer_.calendar
 
+    @property
+    def _reads_calendar(self) -> bool:
+        # Whether a table is refused must not hang on whether a cycle happened to be found.
+        has_dates = self._clock_ is not None and self._clock_.is_dated
+        return (self.calendar and has_dates) or super()._reads_calendar
+
     def _paths_at_once(self) -> int:
         per_path = 2 * self.hidden_size * self.module_.encoder.n_cached
         return min(super()._paths_at_once(), max(1, _MOST_CACHED // per_path))

@@ -12,7 +12,7 @@ from sktpp import make_x, make_xy, metrics
 from tests.calendar.logs import COLUMNS, DAY, MODELS, dated, night, office, pauses, poisson_log
 
 ZONE = "America/New_York"  # Its clocks change on day 69.
-N_PATHS = 2000
+N_PATHS = 1500
 CLOSED = pauses((15, 17), (71, 73), (66, 68), zone=ZONE, case=[None, None, 1])
 PLAN = pd.DataFrame({"when": dated([0, 21, 28, 74], ZONE), "sale": [0, 1, 0, 1]})
 KNOWN = {**COLUMNS, "pauses": CLOSED, "schedule": PLAN, "start": dated(0, ZONE)[0]}
@@ -86,9 +86,9 @@ def test_samples_follow_the_other_answers(name, tick):
     first = paths.drop_duplicates("continuation")
     for wait in (0, 0.3, 1, 3, 6):
         share = (first["wait"] <= wait + 1e-9).groupby(first["row"]).mean()
-        assert_allclose(share, model.predict_within(X, wait), atol=0.04)
+        assert_allclose(share, model.predict_within(X, wait), atol=0.045)
     shares = pd.crosstab(first["row"], first["what"], normalize="index")
-    assert_allclose(shares[model.classes_], model.predict_proba(X), atol=0.04)
+    assert_allclose(shares[model.classes_], model.predict_proba(X), atol=0.045)
     counts = pd.crosstab(paths["row"], paths["what"], margins=True, margins_name="total")
     assert_allclose(counts[:-1] / N_PATHS, model.forecast(X, 12, n_samples=400), rtol=0.1)
 

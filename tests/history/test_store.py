@@ -26,7 +26,7 @@ def hash_of(rows):
 
 def test_every_field_is_described():
     others = {field.name for field in fields(empty_store())} - set(STORE_FIELDS)
-    assert others == {"schema", "clock", "offsets", "vocabulary", "cutoffs"}
+    assert others == {"schema", "clock", "offsets", "vocabulary", "cutoffs", "pauses", "schedule"}
 
 
 def test_every_field_has_its_length_however_the_store_was_made():

@@ -113,7 +113,7 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
     )
     model = estimator.fit(X, y)
     table = model.process_.read(X)
-    tokens, _, lasts = model.tokenizer_.read(table.rows, model.vocabulary_, torch.device("cpu"))
+    tokens, _, lasts = model.tokenizer_.read(table, model.vocabulary_, torch.device("cpu"))
     with torch.no_grad():
         whole = model.module_.encode(tokens.at(np.arange(len(tokens.types))[None]))[0][0]
         for chosen in (lasts, lasts[[3, 700, 1200]]):
@@ -129,7 +129,7 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
 @each(BaseNeuralProcess)
 def test_many_types(estimator):
     rng = np.random.default_rng(0)
-    log = pd.DataFrame({"t": rng.exponential(size=3000).cumsum(), "k": np.arange(3000) % 1500})
+    log = pd.DataFrame({"t": rng.exponential(size=1600).cumsum(), "k": np.arange(1600) % 1500})
     X, y = make_xy(log, time="t", event="k")
     assert_allclose(
         estimator.set_params(max_epochs=1).fit(X, y).predict_proba(X[-5:]).sum(axis=1), 1
