@@ -66,7 +66,7 @@ def likelihoods(_):
 def quiet(_):
     """Helpdesk: share of simulated events in the quietest hours, which hold 1% of the real ones"""
     log = read_events("helpdesk")
-    (X, y), (X_test, _) = split_events(log)
+    (X, y), (X_test, _) = split_events(log, terminal=True)
     real = np.bincount(hour_of_week(log["time"]), minlength=168) / len(log)
     order = np.argsort(real, kind="stable")
     hours = order[real[order].cumsum() <= 0.01]

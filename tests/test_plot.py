@@ -81,6 +81,8 @@ def test_survival_forecast_and_residuals(hawkes):
     expected = hawkes[-1].forecast(live[:1], 5)["total"].item()
     assert fan.data[0.25].iloc[-1] < known + expected < fan.data[0.75].iloc[-1]
     assert "median" in drawn(fan)
+    date = live["cutoff"][0] + pd.Timedelta(days=5)
+    assert plot.ForecastDisplay.from_estimator(hawkes, live[:1], date).data.equals(fan.data)
 
     residuals = plot.ResidualDisplay.from_estimator(hawkes, X)
     assert len(residuals.data) == y.count()

@@ -5,11 +5,11 @@ from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import exprel
 
 from sktpp._utils.arrays import FloatArray, IntArray, sum_by
 from sktpp._utils.parameters import FLAG
-from sktpp.base import BasePointProcess, Table, Ticks
+from sktpp.base import BasePointProcess, Spans, Table, Ticks
+from sktpp.baselines.event_ticks import EventTicks, share_waited
 from sktpp.baselines.steps import StepHazard, overlaps
 from sktpp.history.targets import event_gaps
 
@@ -19,6 +19,8 @@ _MOST_RATES = 2e7
 """There are fewer bins if the rates would be more than this, or 160 MB."""
 _PRIOR_EVENTS = 5
 """A bin's shares of the classes are shrunk towards those of all bins as if by so many events."""
+_N_ROUNDS = 40
+"""Rounds of expectation-maximisation, where some events' ticks lie in several bins."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -48,14 +50,15 @@ class MarkovRenewalEstimator(BasePointProcess):
     calendar: bool = False
 
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
-        spans = table.spans(classes)
         gaps = event_gaps(table.rows)
-        if self.calendar_.tracks is not None:  # Waits then run on other clocks than histories.
-            gaps = (spans.low + spans.width / 2)[spans.has_event]
+        spans = table.spans(classes)
         n_states = len(self.types_) + 1
         n_classes = len(self.classes_)
         n_bins = min(len(gaps) ** (1 / 3), _MOST_RATES // n_states // n_classes, _MOST_BINS)
-        self.edges_ = _find_edges(gaps, max(int(n_bins), 1), table.ticks)
+        if self.calendar_.has_cycles or self.calendar_.encoder is not None:
+            self.edges_ = _find_uneven_edges(spans[spans.has_event], max(int(n_bins), 1))
+        else:
+            self.edges_ = _find_edges(gaps, max(int(n_bins), 1), table.ticks)
         n_bins = len(self.edges_) - 1
 
         states = self.vocabulary_.last_types(table.rows)
@@ -64,16 +67,15 @@ class MarkovRenewalEstimator(BasePointProcess):
             inside = overlaps(np.array(edges), spans.begin, spans.silence)[:, 0]
             silence[:, bin] = sum_by(states, weights * inside, n_states)
         events = classes >= 0
-        spans, weights, states = spans[events], weights[events], states[events]
-        cells = states * n_bins + np.searchsorted(self.edges_, spans.low + spans.width / 2) - 1
-        ticks = sum_by(cells, weights * spans.width, silence.size).reshape(silence.shape)
-        counts = sum_by(cells * n_classes + spans.classes, weights, silence.size * n_classes)
-        counts = counts.reshape(n_states, n_bins, n_classes)
-
+        ticks = EventTicks.of(spans[events], weights[events], states[events], self.edges_)
         # An imagined wait longer than its bin would swamp the real ones in a narrow bin.
         prior = 1 / np.minimum(np.diff(self.edges_), self.mean_gap_)
-        pooled = _step_rates(counts.sum((0, 2)), silence.sum(0), ticks.sum(0), prior)
-        totals = _step_rates(counts.sum(2), silence, ticks, pooled)
+        totals: FloatArray = np.broadcast_to(prior, silence.shape)
+        for _ in range(_N_ROUNDS if len(ticks.across.states) else 1):
+            counts, widths, waited = ticks.share_out(totals, n_classes)
+            exposures = silence + waited
+            pooled = _step_rates(counts.sum((0, 2)), exposures.sum(0), widths.sum(0), prior)
+            totals = _step_rates(counts.sum(2), exposures, widths, pooled)
         shares = _shrink(counts.sum((0, 1)), np.full(n_classes, 1 / n_classes))
         shares = _shrink(counts, _shrink(counts.sum(1), shares)[:, None], _PRIOR_EVENTS)
         self.rates_ = totals[..., None] * shares
@@ -96,6 +98,14 @@ def _find_edges(gaps: FloatArray, n_bins: int, ticks: Ticks) -> FloatArray:
     return np.concatenate([[0], (cuts[cuts < steps[-1]] + 0.5) * ticks.width, [np.inf]])
 
 
+def _find_uneven_edges(events: Spans, n_bins: int) -> FloatArray:
+    """Return edges at quantiles of the ends of the events' ticks, which a calendar stretches."""
+    ends = np.sort(np.append(events.low[events.low > 0], events.low + events.width))
+    cuts = np.unique(ends[np.arange(1, n_bins) * len(ends) // n_bins])
+    cuts = cuts[np.diff(cuts, prepend=0) > 1e-6 * cuts]  # Some differ by rounding alone.
+    return np.concatenate([[0], cuts, [np.inf]])
+
+
 def _step_rates(
     counts: FloatArray, silence: FloatArray, ticks: FloatArray, prior: FloatArray
 ) -> FloatArray:
@@ -107,8 +117,7 @@ def _step_rates(
     waited = np.full(counts.shape, 0.5)
     for _ in range(30):
         rates = (counts + 1) / (silence + waited * ticks + 1 / prior)
-        per_tick = np.clip(rates * ticks / np.maximum(counts, 1e-300), 1e-6, 500)
-        waited = (1 - 1 / exprel(per_tick)) / per_tick
+        waited = share_waited(rates * ticks / np.maximum(counts, 1e-300))
     return rates
 
 

@@ -63,9 +63,12 @@ class PoissonEstimator(BasePointProcess):
         used = np.zeros(len(rows))
         if step:
             # A row made by a record has what its tick's earlier events leave of a whole step.
-            rates = rate if clock is None else rate * clock.speeds(used + step / 2)
-            place = _place_in_tick(rates, rows.n_tied, step) * ~rows.is_start
-            used = np.where(rows.knows_tick, step, place)
+            if clock is None:
+                place = _place_in_tick(rate, rows.n_tied, step)
+            else:
+                whole = clock.to_working(0.0, used + step)
+                place = clock.to_share(whole, _place_in_tick(rate * whole, rows.n_tied, 1.0), step)
+            used = np.where(rows.knows_tick, step, place * ~rows.is_start)
         widths = np.maximum(horizon + step - used, 0)
         if clock is None:
             return np.outer(widths, self.rates_)

@@ -11,8 +11,10 @@ import numpy as np
 from sktpp._utils.arrays import Array, FloatArray, IntArray
 from sktpp._utils.compilation import compiled
 from sktpp._utils.limits import check_size
+from sktpp._utils.scaling import divide
 from sktpp._utils.threads import run_all
 from sktpp.base import Table
+from sktpp.hawkes.exposure import Exposure
 from sktpp.hawkes.kernel import Kernel, Output, Sources
 from sktpp.hawkes.solver import TOLERANCE, maximise
 from sktpp.hawkes.tiles import TILE, Tiles
@@ -60,7 +62,7 @@ class Design:
     features: FloatArray
     weights: FloatArray
     tiles: IntArray
-    mass: FloatArray  # (n_classes, n_columns), for all the classes.
+    mass: FloatArray  # (n_calendars, n_columns)
 
     def tiles_of(self, index: int) -> slice:
         """Return where one class's tiles lie."""
@@ -108,10 +110,7 @@ class Problem:
     table: Table
     classes: IntArray
     weights: FloatArray
-    at_risk: FloatArray  # (n_rows, n_calendars)
-    """The weights of the rows' waits, for the classes of each calendar."""
-    calendars: IntArray  # (n_classes,)
-    """Each class's column of those."""
+    exposure: Exposure
     sources: Sources
     marks: FloatArray  # (n_records, n_marks)
     """Standardised marks, 0 for records that no row knows."""
@@ -125,7 +124,7 @@ class Problem:
     _buffer: FloatArray | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self.n_classes = len(self.calendars)
+        self.n_classes = len(self.exposure.calendars)
         classes = np.ascontiguousarray(self.classes)
         weights = np.require(self.weights, None, ["C", "W"])  # One compiled version serves all.
         self.tiles, self.slots, weights, self.totals = _lay_out(classes, weights, self.n_classes)
@@ -133,13 +132,13 @@ class Problem:
 
     @cached_property
     def exposures(self) -> FloatArray:
-        """Each row's weighted wait, in mean gaps, for each calendar."""
-        return self.at_risk * (self.table.rows.waits / self.scale)[:, None]
+        """Each row's weighted wait, in mean gaps, for the baselines of each calendar."""
+        return self.exposure.of_baseline * (self.table.rows.waits / self.scale)[:, None]
 
     @cached_property
-    def exposure(self) -> FloatArray:
+    def watched(self) -> FloatArray:
         """Their sums."""
-        return np.einsum("r,rc->c", self.table.rows.waits, self.at_risk) / self.scale
+        return np.einsum("r,rc->c", self.table.rows.waits, self.exposure.of_baseline) / self.scale
 
     def sample(self, fraction: float) -> Self:
         """Return the problem of about this share of the rows, in evenly spread stretches."""
@@ -153,7 +152,7 @@ class Problem:
             table=self.table[chosen],
             classes=self.classes[chosen],
             weights=self.weights[chosen],
-            at_risk=self.at_risk[chosen],
+            exposure=self.exposure[chosen],
             l1=self.l1 * share,
             l2=self.l2 * share,
         )
@@ -208,7 +207,7 @@ class Problem:
         slot_weights = self.slot_weights[first:last]
         features[slot_weights[:, -1] == 0] = 0  # A class's last tile has spare slots.
         slots = self.slots - int(first) * TILE if first else self.slots
-        exposure = self.exposure
+        exposure = self.watched
         if len(shape.covariates):
             factors = self.baseline_factors(shape)
             inside = (slots >= 0) & (slots < slot_weights.size)
@@ -219,7 +218,7 @@ class Problem:
             sources = replace(sources, strengths=np.exp(self.marks @ shape.marks))
 
         def fill(part: slice) -> FloatArray:
-            weights = self.at_risk[part] if classes.start == 0 else self.at_risk[:0]
+            weights = self.exposure.of_kernels[part if classes.start == 0 else slice(0)]
             out = Output(features, slots[part], self.scale)
             return shape.kernel.fill(self.table.rows[part], sources, weights, out)
 
@@ -230,8 +229,15 @@ class Problem:
         mass = np.sum(run_all(fill, pieces, min(self.threads_for(shape), n_pieces)), axis=0)
         if not len(shape.covariates):
             features[:, 0] = 1
-        mass = np.column_stack([exposure, mass.reshape(len(exposure), -1)])[self.calendars]
+        mass = np.column_stack([exposure, mass.reshape(len(exposure), -1)])
         return Design(shape, classes, features, slot_weights, self.tiles, mass)
+
+    def in_common_time(self, solution: Solution) -> FloatArray:
+        """Return the coefficients that cause as many events if no class's time is weighted."""
+        if not self.exposure.calendars.any():
+            return solution.coefs
+        mass = next(self.designs(solution.shape)).mass
+        return solution.coefs * divide(mass[self.exposure.calendars], mass[0])
 
     def solve(self, shape: Shape, start: FloatArray | None, tol: float = TOLERANCE) -> Solution:
         """Maximise over the coefficients, from those in `start` if given."""
@@ -241,10 +247,11 @@ class Problem:
 
         def solve_class(design: Design, index: int) -> tuple[float, int]:
             features, weights = design.of(index)
-            if not len(features) or design.mass[index, 0] == 0:
+            mass = design.mass[self.exposure.calendars[index]]
+            if not len(features) or mass[0] == 0:
                 coefs[index] = 0
                 return 0.0, 0
-            mass = design.mass[index] + self.l1 * is_adjacency * (design.mass[index] > 0)
+            mass = mass + self.l1 * is_adjacency * (mass > 0)
             task = (len(features), self.totals[index], mass, self.l2 * is_adjacency, coefs[index])
             if self.device == "cpu":
                 return maximise((features, weights), *task, tol)

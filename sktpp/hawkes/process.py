@@ -17,6 +17,7 @@ from sktpp._utils.ragged import search_runs
 from sktpp._utils.scaling import divide, mean_and_spread, standardise
 from sktpp._utils.threads import count_threads
 from sktpp.base import BasePointProcess, Hazard, Rows, Table
+from sktpp.hawkes.exposure import Exposure
 from sktpp.hawkes.fitting import Problem, Shape, Solution
 from sktpp.hawkes.kernel import HawkesHazard, HawkesState, Kernel, Sources
 from sktpp.hawkes.parameters import spectral_radius
@@ -26,9 +27,7 @@ from sktpp.hawkes.solver import MAX_ITER
 from sktpp.history.checks import require_outcomes
 from sktpp.history.store import Store
 from sktpp.history.table import read_rows
-from sktpp.process.calendar.timeline import WorkingClock, on_tracks
 from sktpp.process.labels import read_labels
-from sktpp.process.ticks import centred_in_ticks
 
 _MOST_EXPONENT = 30.0
 """Caps the effect of marks or covariates far beyond those in training, to keep rates finite."""
@@ -70,15 +69,14 @@ class BaseHawkes(BasePointProcess):
         """Return the fitted kernel."""
 
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
-        at_risk, columns = _weights_by_calendar(table, weights, self.vocabulary_.counts)
+        exposure = Exposure.of(table, weights, self.vocabulary_.counts)
         table = replace(table, rows=table.centred_rows(), timeline=None, original=None)
         marks, centres, spreads, known = _standardise_marks(table.rows)
         problem = Problem(
             table,
             classes,
             weights,
-            at_risk,
-            columns,
+            exposure,
             self._sources(table.rows.store, with_marks=False),
             marks,
             scale=self.mean_gap_,
@@ -95,7 +93,8 @@ class BaseHawkes(BasePointProcess):
         errors, shape_errors = standard_errors(problem, solution, coordinates)
 
         # Scale the marks' effect to average 1, so that the adjacency keeps its meaning.
-        shape, coefs = solution.shape, solution.coefs
+        shape, coefs = solution.shape, problem.in_common_time(solution)
+        errors *= divide(*(_by_type(each, len(self.types_)) for each in (coefs, solution.coefs)))
         average = float(np.exp(marks[known] @ shape.marks).mean()) if len(known) else 1.0
         components = coefs[:, 1:].reshape(len(coefs), -1, len(self.types_)).swapaxes(0, 1)
         self._set_parameters(coefs[:, 0] / self.mean_gap_, components * average)
@@ -240,26 +239,9 @@ class BaseHawkes(BasePointProcess):
         return parents, best
 
 
-def _weights_by_calendar(
-    table: Table, weights: FloatArray, counts: FloatArray
-) -> tuple[FloatArray, IntArray]:
-    """Return how much each row's working time counts, with a column for each class's calendar.
-
-    Also returns each class's column. A nightly job is then hardly at risk by day, so that its
-    coming in batches is not taken for excitation.
-    """
-    if table.timeline is None or table.timeline.calendar.shares is None:
-        return weights[:, None], np.zeros(len(counts), np.intp)
-    timeline, columns = table.timeline.by_class(counts)
-    rows = centred_in_ticks(table.real_rows, table.ticks)
-    starts = rows.cutoff / rows.store.clock.stamps_per_unit + table.ticks.step / 2
-    lanes, waits = timeline.history_lanes(rows.sequence), rows.waits
-    common = WorkingClock(table.timeline, lanes, starts).to_working(0.0, waits)
-    at_risk = np.empty((len(rows), columns.max() + 1))
-    for track, column in enumerate(at_risk.T):
-        own = WorkingClock(timeline, on_tracks(lanes, track), starts).to_working(0.0, waits)
-        column[:] = weights * divide(own, common)
-    return at_risk, columns
+def _by_type(coefs: FloatArray, n_types: int) -> FloatArray:
+    """Return the baselines, and the adjacency summed over the kernel's parts."""
+    return np.column_stack([coefs[:, 0], coefs[:, 1:].reshape(len(coefs), -1, n_types).sum(axis=1)])
 
 
 def _standardise_marks(rows: Rows) -> tuple[FloatArray, FloatArray, FloatArray, IntArray]:

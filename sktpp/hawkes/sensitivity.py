@@ -75,7 +75,8 @@ def _scores(
                 moved = coordinates.shape_at(point + step * (np.arange(len(point)) == axis))
                 other = problem.build(moved, design.classes, buffer)
                 scores[..., axis] += _rates(other, coefs) / rates / (2 * step)
-                integrals[axis] += np.vdot(other.mass[:, 1:], coefs[:, 1:]) / (2 * step)
+                mass = other.mass[problem.exposure.calendars]
+                integrals[axis] += np.vdot(mass[:, 1:], coefs[:, 1:]) / (2 * step)
         if len(shape.covariates):
             covariates = problem.table.covariates
             factors = problem.baseline_factors(shape)
@@ -84,8 +85,8 @@ def _scores(
             slots = slots[inside]
             shares = coefs[problem.classes[inside], 0] * factors[inside] / rates.flat[slots]
             scores.reshape(rates.size, -1)[slots, n_kernel:] = shares[:, None] * covariates[inside]
-            calendars = problem.calendars[design.classes]
-            baselines = sum_by(calendars, coefs[design.classes, 0], problem.at_risk.shape[1])
+            calendars = problem.exposure.calendars[design.classes]
+            baselines = sum_by(calendars, coefs[design.classes, 0], len(design.mass))
             integrals[n_kernel:] = (factors * (problem.exposures @ baselines)) @ covariates
         yield design, rates, scores, integrals
 

@@ -15,6 +15,7 @@ from sktpp.process.calendar.dates import HALF_MONTHS, weekdays
 from sktpp.process.fitted import FittedProcess
 
 _HOURS = 24
+_QUARTERS = 96
 _MONTHS = "JFMAMJJASOND"
 
 
@@ -61,7 +62,7 @@ class CalendarDisplay(Display):
         whole = GridSpec(1, 1, left=box.x0, right=box.x1, bottom=box.y0, top=box.y1)[0]
         grid = (ax.get_subplotspec() or whole).subgridspec(2, 1 if self.counts is None else 2)
         ax.set_subplotspec(grid[0, 0])
-        _heat_map(ax, self.data, "rate over its average")
+        _heat_map(ax, _from_midnight(self.data), "rate over its average")
         if self.counts is not None:
             beside = ax.figure.add_subplot(grid[0, 1], xlabel="hour")
             _heat_map(beside, self.counts, "events seen")
@@ -76,6 +77,13 @@ class CalendarDisplay(Display):
             bars = below.twinx()
             bars.bar(middles, self.year["events"].to_numpy(), width=0.45, color="grey", alpha=0.25)
             bars.set_ylabel("events seen")
+
+
+def _from_midnight(week: pd.DataFrame) -> pd.DataFrame:
+    """Return the week by quarter-hour, since its own slots may begin at any time of the day."""
+    days = (np.arange(7 * _QUARTERS) + 0.5) / _QUARTERS - week.columns[0] / pd.Timedelta(days=1)
+    rates = week.to_numpy().take(np.floor(days * week.shape[1]).astype(int), mode="wrap")
+    return pd.DataFrame(rates.reshape(7, -1), week.index)
 
 
 def _heat_map(ax: Axes, table: pd.DataFrame, title: str) -> None:

@@ -8,8 +8,10 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from sktpp import metrics
+from sktpp._utils.arrays import FloatArray
 from sktpp._utils.parameters import as_tuple
 from sktpp.base import Rows
+from sktpp.history.reading.times import are_dates, read_times
 from sktpp.history.table import read_rows
 from sktpp.meta import unwrap
 from sktpp.plot.display import (
@@ -24,6 +26,14 @@ from sktpp.plot.display import (
     unit_name,
     wait_label,
 )
+
+
+def _read_reach(rows: Rows, horizon: Any) -> FloatArray:
+    """Return a horizon, which may be a date, as waits in the table's unit."""
+    clock = rows.store.clock
+    if are_dates(horizon):
+        return clock.waits_until(rows.cutoff, read_times(horizon, "horizon"), "horizon").clip(0)
+    return clock.to_waits(horizon, "horizon")
 
 
 def _events(rows: Rows) -> pd.DataFrame:
@@ -156,7 +166,7 @@ class SurvivalDisplay(Display):
         if horizon is None:
             ends = model.process_.predict_wait(table, 0.95)
         else:
-            ends = clock.to_waits(horizon, "horizon")
+            ends = _read_reach(rows, horizon)
         end = ends[np.isfinite(ends)].max(initial=1e-9)  # The axis must have some length.
         waits = np.linspace(0, 1, N_POINTS) ** 2 * end  # Densest where the curves fall fastest.
         names = rows.store.ids[rows.sequence]
@@ -192,7 +202,7 @@ class ForecastDisplay(Display):
         rows = read_rows(one_row(X))
         store = rows.store
         clock = store.clock
-        reach = clock.to_waits(horizon, "horizon").item()
+        reach = _read_reach(rows, horizon).item()
         waits = np.linspace(0, reach, 41)  # Few, since each is simulated as a row of its own.
         repeated = X.iloc[np.zeros(len(waits), int)]
         levels = [0.05, 0.25, 0.5, 0.75, 0.95]

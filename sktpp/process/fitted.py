@@ -62,6 +62,7 @@ class FittedProcess:
         table = self.tick_rule.apply(self.read_table(X), resolution)
         store = table.rows.store
         self.calendar.check_schedule(store)
+        self.calendar.warn_of_new_values(store)
         timeline = Timeline.of(self.calendar, store, table.ticks, self.vocabulary)
         if timeline is None:
             return table

@@ -186,3 +186,50 @@ def test_a_warm_start_keeps_a_networks_calendar():
     calendar = model.calendar_
     assert model.fit(*table(log, 5)).calendar_ is calendar
     assert calendar.cycles == ("hour", "weekday")
+
+
+def test_quick_growth_is_no_weekday():
+    for n_days in (14, 28, 42):
+        shapes = {"a": lambda days, n_days=n_days: 20 ** (days / n_days - 1)}
+        assert cycles(*table(poisson_log(shapes, 3000, n_days), n_days)) == ()
+
+
+def test_a_busy_log_that_ends_on_a_friday_has_a_silent_weekend():
+    log = poisson_log({"work": office}, 10_000, 19)
+    model = PoissonEstimator(calendar=True).fit(*make_xy(log, **COLUMNS))
+    assert model.forecast(make_x(log, **COLUMNS, as_of=dated(19)[0]), 2)["total"].item() < 1
+
+
+def test_a_job_at_a_round_time_is_not_caused_by_the_last_office_event():
+    jobs = pd.DataFrame({"case": 0, "when": dated(np.arange(196) + 2 / 24), "what": "job"})
+    log = pd.concat([jobs, poisson_log({"work": office}, 15, 196)])
+    model = HawkesExpEstimator().fit(*table(log, 196))
+    assert model.adjacency_.max() < 0.1
+    counts = model.forecast(make_x(log, **COLUMNS, as_of=dated(196)[0]), 28, n_samples=300)
+    assert_allclose(counts[["job", "work"]].iloc[0], [28, 100], rtol=0.1)
+
+
+def test_types_with_hours_of_their_own_keep_their_true_excitation():
+    rng = np.random.default_rng(0)
+    shapes = {"am": lambda days: 1.0 * (days % 1 < 0.5), "pm": lambda days: 1.0 * (days % 1 >= 0.5)}
+    generations = [poisson_log(shapes, 20, 200)]
+    while len(parents := generations[-1]):
+        children = parents.loc[parents.index.repeat(rng.poisson(0.5, len(parents)))]
+        lags = pd.to_timedelta(rng.exponential(3, len(children)), "min").round("us")
+        generations.append(children.assign(when=children["when"] + lags).reset_index(drop=True))
+    log = pd.concat(generations)
+    model = HawkesExpEstimator().fit(*table(log, 200))
+    assert model.calendar_.shares is not None
+    assert_allclose(model.adjacency_, np.eye(2) / 2, atol=0.07)
+    counts = model.forecast(make_x(log, **COLUMNS, as_of=dated(200)[0]), 10, n_samples=30)
+    assert_allclose(counts.iloc[0], [200, 200, 400], rtol=0.1)
+
+
+def test_a_model_of_the_hours_answers_on_a_clock_of_days():
+    log = poisson_log({"work": office}, 15, 140)
+    X, y = table(log.assign(when=log["when"].dt.floor("D")), 139)
+    by_day = PoissonEstimator(calendar=True).fit(X, y)
+    by_hour = PoissonEstimator(calendar=True).fit(*table(log, 140))
+    assert by_hour.score(X) == pytest.approx(by_day.score(X), abs=0.005)
+    assert_allclose(by_hour.predict_within(X, 0), by_day.predict_within(X, 0), atol=0.02)
+    assert_allclose(by_hour.forecast(X[5:50], 0), by_day.forecast(X[5:50], 0), rtol=0.03)

@@ -237,3 +237,27 @@ def test_a_date_as_horizon_is_the_wait_until_it(zone, tick):
     }.items():
         with pytest.raises(ValueError, match=message):
             model.forecast(live, given)
+
+
+def test_markov_renewal_follows_a_schedule_through_many_ties():
+    is_sale = np.arange(300) % 10 < 3
+    plan = pd.DataFrame({"when": dated(np.arange(300)), "sale": is_sale})
+    log = poisson_log({"a": lambda days: np.where(is_sale[days.astype(int)], 1, 0.25)}, 4, 300)
+    log["when"] = log["when"].dt.floor("D")
+    model = clone(MODELS["Markov"]).fit(*make_xy(log, **COLUMNS, schedule=plan))
+    live = make_x(log, **COLUMNS, as_of=dated(279)[0], schedule=plan)
+    assert_allclose([model.forecast(live, days).iloc[0, 0] for days in (3, 10)], [12, 19], rtol=0.2)
+
+
+def test_a_schedule_that_is_finer_than_the_clock_is_refused():
+    log = LOG.assign(when=LOG["when"].dt.floor("D"))
+    plan = pd.DataFrame({"when": dated(np.arange(20) + 0.25), "sale": np.arange(20) % 2})
+    with pytest.raises(ValueError, match="changes at 2024-01-01 06:00:00, inside one of the log's"):
+        PoissonEstimator().fit(*make_xy(log, **COLUMNS, end=END, schedule=plan))
+
+
+def test_a_new_category_in_a_schedule_is_named():
+    plan = pd.DataFrame({"when": dated([0, 10]), "offer": ["none", "sale"]})
+    model = PoissonEstimator().fit(*make_xy(LOG, **COLUMNS, end=END, schedule=plan))
+    with pytest.warns(UserWarning, match="holds 'gift', which training did not have"):
+        model.predict(make_x(LOG, **COLUMNS, schedule=plan.replace("sale", "gift")))

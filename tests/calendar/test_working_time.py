@@ -1,4 +1,4 @@
-"""Working time, against a sum over minutes that asks pandas for each one's place in the calendar."""
+"""Working time, against a sum over minutes that asks pandas for each one's place in the week."""
 
 import numpy as np
 import pandas as pd

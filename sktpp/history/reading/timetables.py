@@ -106,7 +106,9 @@ def _as_frame(given: Any, name: str, needed: list[Hashable], schema: Schema) -> 
             "Rename them; reset_index() turns an index into a column."
         )
     if schema.sequence is not None and schema.sequence not in frame.columns:
-        respelt = frame.columns[spelling(frame.columns).isin(spelling([schema.sequence]))]
+        respelt = frame.columns[
+            spelling(frame.columns).isin(spelling([schema.sequence, "sequence"]))
+        ]
         if len(respelt):
             raise ValueError(
                 f"{name} has the column {respelt[0]!r}, but the log's sequences are in "

@@ -10,6 +10,7 @@ from sktpp._utils.arrays import BoolArray, FloatArray, IntArray
 from sktpp.process.calendar.timeline import WorkingClock, plain
 from sktpp.process.hazard import Hazard
 from sktpp.process.quadrature import NOTHING
+from sktpp.process.ticks import Ticks, poisson_room
 from sktpp.process.time_map import Spans
 
 _TOLERANCE = 0.008
@@ -65,6 +66,15 @@ class CalendarHazard(Hazard):
     def quantiles(self, elapsed: FloatArray, mean_gap: float, level: float) -> FloatArray:
         amounts = self.inner.quantiles(self.clock.to_working(0.0, elapsed), mean_gap, level)
         return self.clock.to_time(elapsed, amounts)
+
+    def room(self, n_tied: IntArray, ticks: Ticks) -> FloatArray:
+        if not ticks.is_coarse:
+            return super().room(n_tied, ticks)
+        whole = self.clock.to_working(0.0, np.full(len(n_tied), ticks.width))
+        means = self.inner.integral(np.zeros((len(whole), 1)), whole[:, None])[:, 0]
+        return ticks.width - self.clock.to_share(
+            whole, 1 - poisson_room(means, n_tied, 1.0), ticks.width
+        )
 
     def chances(self, elapsed: FloatArray, mean_gap: float, n_classes: int) -> FloatArray:
         begin = self.clock.to_working(0.0, elapsed)

@@ -9,16 +9,17 @@ import numpy as np
 from sktpp._utils.arrays import FloatArray, IntArray, sum_by
 from sktpp._utils.messages import preview
 from sktpp.history.covariates import CovariateEncoder
-from sktpp.process.calendar.cycles import FEWEST_MONTHS, LEVEL, N_FOLDS, fit_week, fit_year
 from sktpp.process.calendar.dates import HALF_MONTHS, YEAR
 from sktpp.process.calendar.model import Calendar, with_blank_line
 from sktpp.process.calendar.pieces import NO_HALF_MONTH
 from sktpp.process.calendar.schedule import fit_effects
+from sktpp.process.calendar.season import FEWEST_MONTHS, fit_year
 from sktpp.process.calendar.shares import fit_shares, testable
 from sktpp.process.calendar.summer import find_summer
 from sktpp.process.calendar.tally import Tally
 from sktpp.process.calendar.timeline import Timeline
 from sktpp.process.calendar.tracks import choose_tracks
+from sktpp.process.calendar.week import LEVEL, N_FOLDS, fit_week, follow_growth
 from sktpp.process.table import Table
 from sktpp.process.vocabulary import Vocabulary
 
@@ -81,6 +82,12 @@ class CalendarLearner:
     def _tally(self) -> Tally:
         return Tally.of(self.table.rows, self.table.ticks, self._weights, None)
 
+    @cached_property
+    def _n_days(self) -> float:
+        rows = self.table.rows
+        clock = rows.store.clock
+        return float(clock.between(rows.cutoff.min(), rows.until.max())) * clock.unit_in_days
+
     def _timeline(self, calendar: Calendar) -> Timeline:
         return Timeline(calendar, self.table.rows.store, self.table.ticks, self.vocabulary)
 
@@ -97,8 +104,7 @@ class CalendarLearner:
             if is_whole:
                 second = round(clock.wall_days(rows.until[:1]).item() % 1 * 86_400)
                 phase = second % (86_400 / n_slots) / 86_400
-        days = clock.between(rows.cutoff.min(), rows.until.max()) * clock.unit_in_days
-        has_years = days >= (FEWEST_MONTHS - 2) / 12 * YEAR
+        has_years = self._n_days >= (FEWEST_MONTHS - 0.5) / 12 * YEAR
         week = np.ones((1, 7 * n_slots)) if n_slots else None
         return Calendar(week, year=np.ones(HALF_MONTHS) if has_years else None, phase=phase)
 
@@ -114,7 +120,10 @@ class CalendarLearner:
 
     def _fit_week(self, timeline: Timeline, slots: IntArray) -> FloatArray | None:
         counts = self._tally.count_by_slot(timeline, slots)
-        factors = fit_week(counts[0], self._tally.exposures(timeline)[1][0], LEVEL)
+        exposures = self._tally.exposures(timeline)[1][0]
+        if self._n_days < 7 * (N_FOLDS - 1) and exposures.any():
+            exposures = follow_growth(counts[0], exposures)
+        factors = fit_week(counts[0], exposures, LEVEL)
         return None if factors is None else factors.reshape(1, -1) / factors.mean()
 
     def _fit_year(self, timeline: Timeline, pieces: IntArray) -> FloatArray | None:
@@ -140,7 +149,7 @@ class CalendarLearner:
         used = np.flatnonzero(pieces.take_schedule(timeline.store) & (exposures + counts > 0))
         lines = with_blank_line(schedule.values).iloc[pieces.lines[used]]
         encoder = timeline.calendar.encoder or CovariateEncoder(dict(lines.items()))
-        if is_first_round and (unchanging := lines.columns[lines.nunique() < 2]).size:
+        if is_first_round and (unchanging := lines.columns[lines.nunique(dropna=False) < 2]).size:
             warnings.warn(
                 f"The schedule's {preview(unchanging)} took fewer than two values while the "
                 "training rows were watched, so a change in it will have no effect.",

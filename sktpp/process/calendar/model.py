@@ -1,5 +1,6 @@
 """What a process has learned of the calendar."""
 
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -118,6 +119,23 @@ class Calendar(Stored):
                 f"The schedule of X has {preview(unknown, 10)}, whose effect the model has not "
                 "learned. Build the training table with the same schedule, or drop those columns."
             )
+
+    def warn_of_new_values(self, store: Store) -> None:
+        """Warn of categories and missing values in the schedule that training did not have."""
+        if self.encoder is None or store.schedule is None:
+            return
+        for codec in self.encoder.codecs:
+            column = store.schedule.values[codec.name]
+            is_new = column.isna() & (not codec.flags_missing)
+            if hasattr(codec, "levels"):
+                is_new |= column.notna() & ~column.isin(codec.levels)
+            if is_new.any():
+                warnings.warn(
+                    f"Column {codec.name!r} of the schedule holds "
+                    f"{preview(column[is_new].unique())}, which training did not have, and which "
+                    "therefore counts as average.",
+                    stacklevel=2,
+                )
 
     def schedule_speeds(self, store: Store) -> FloatArray:
         """Return the speed under each line of the store's schedule, and lastly before the first."""

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.ragged import last_where
@@ -21,6 +22,8 @@ _OTHERS = np.iinfo(np.int32).max
 """Owns the run of the sequences that have no pauses or schedule of their own."""
 _SLACK = 1e-4
 """A time that is this many steps past a tick, as a rounded one may be, is still at it."""
+_FEWEST_TICKS = 10
+"""A line of the schedule that holds for so many ticks may lose a part of one."""
 _FINEST_STEP = 1e-12
 """Floats cannot place a time on a grid whose step is a smaller share of it."""
 
@@ -102,25 +105,57 @@ def _cut_by_dates(dates: _Dates | None) -> Pieces:
 def _cut_by_all(store: Store, step: float, dates: _Dates | None) -> Pieces:
     pauses = lines = _Changes()
     if store.pauses is not None:
-        # Rounding down may have moved a record into a pause, whose ticks must then stay open.
-        sequences = np.repeat(np.arange(len(store.ids)), np.diff(store.offsets))
-        moments = store.times / store.clock.stamps_per_unit
-        is_exact = step and store.pauses.has_pause_at(store.clock, sequences, moments).any()
-        times = _on_ticks(store, store.pauses, 0.0 if is_exact else step)
-        pauses = _Changes(store.pauses.sequences, times, store.pauses.values["change"].to_numpy())
+        changes = store.pauses.values["change"].to_numpy()
+        pauses = _Changes(store.pauses.sequences, _pause_ticks(store, store.pauses, step), changes)
     if store.schedule is not None:
-        times = _on_ticks(store, store.schedule, step)
+        times = _line_ticks(store, store.schedule, step)
         lines = _Changes(store.schedule.sequences, times, np.arange(len(times)))
     return _join(pauses, lines, *_date_changes(dates))
 
 
-def _on_ticks(store: Store, timetable: Timetable, step: float) -> FloatArray:
-    """Return the first timestamp at or after each line's time, as a moment."""
+def _on_ticks(store: Store, timetable: Timetable, step: float) -> tuple[FloatArray, BoolArray]:
+    """Return the first timestamp at or after each line's time, and whether that is later."""
     moments = store.clock.moments(timetable.times)
     anchor = store.starts[0] / store.clock.stamps_per_unit
     if step <= _FINEST_STEP * abs(anchor):
-        return moments
-    return anchor + np.ceil((moments - anchor) / step - _SLACK) * step
+        return moments, np.zeros(len(moments), bool)
+    steps = (moments - anchor) / step
+    whole = np.ceil(steps - _SLACK)
+    return anchor + whole * step, whole > steps + _SLACK
+
+
+def _pause_ticks(store: Store, pauses: Timetable, step: float) -> FloatArray:
+    """Return when the pauses start and end, so that each takes the timestamps within it.
+
+    Rounding down may have moved a record into a pause's last tick, which then stays open.
+    """
+    moments, is_moved = _on_ticks(store, pauses, step)
+    ends = np.flatnonzero(is_moved & (pauses.values["change"].to_numpy() < 0))
+    if len(ends):
+        ticks = np.rint((store.times / store.clock.stamps_per_unit - moments[0]) / step)
+        last = np.rint((moments[ends] - moments[0]) / step) - 1
+        near = np.flatnonzero(np.isin(ticks, last))
+        owners = np.append(store.sequence_of(near), np.full(len(near), EVERYONE))
+        records = pd.MultiIndex.from_arrays([owners, np.tile(ticks[near], 2)])
+        moments[ends] -= step * pd.MultiIndex.from_arrays([pauses.sequences[ends], last]).isin(
+            records
+        )
+    return moments
+
+
+def _line_ticks(store: Store, schedule: Timetable, step: float) -> FloatArray:
+    """Return the timestamp from which each line holds, unless rounding would distort the line."""
+    moments, is_moved = _on_ticks(store, schedule, step)
+    is_short = (np.diff(schedule.sequences) == 0) & (np.diff(moments) < _FEWEST_TICKS * step)
+    is_distorted = is_moved & (np.append(is_short, False) | np.append(False, is_short))
+    if is_distorted.any():
+        raise ValueError(
+            f"The schedule changes at {schedule.times[is_distorted][0]}, inside one of the log's "
+            f"ticks, and again within {_FEWEST_TICKS} ticks. So it is not known which line holds "
+            "for the records of that tick. Give the schedule the log's own timestamps: round its "
+            "times down with .dt.floor, and average the lines that then share one."
+        )
+    return moments
 
 
 def _date_changes(dates: _Dates | None) -> tuple[_Changes, _Changes]:

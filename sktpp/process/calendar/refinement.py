@@ -6,11 +6,11 @@ from typing import cast
 import numpy as np
 
 from sktpp._utils.arrays import FloatArray, IntArray
-from sktpp.process.calendar.cycles import N_FOLDS
 from sktpp.process.calendar.hazard import CalendarHazard
 from sktpp.process.calendar.learning import in_events
 from sktpp.process.calendar.model import Calendar
 from sktpp.process.calendar.shares import fit_shares
+from sktpp.process.calendar.week import N_FOLDS
 from sktpp.process.fitted import FittedProcess
 from sktpp.process.table import Table
 

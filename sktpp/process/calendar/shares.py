@@ -3,7 +3,8 @@
 import numpy as np
 
 from sktpp._utils.arrays import FloatArray, IntArray, sum_by
-from sktpp.process.calendar.cycles import N_FOLDS, STRICT_LEVEL, fit_week, smooth
+from sktpp.process.calendar.smoothing import smooth
+from sktpp.process.calendar.week import N_FOLDS, STRICT_LEVEL, fit_week
 
 _MOST_TESTED = 64
 """Only the commonest classes are tested."""
@@ -60,4 +61,4 @@ def fit_shares(
 
 def _smooth_ratio(counts: FloatArray, expected: FloatArray) -> FloatArray:
     scale = counts.sum() / expected.sum()
-    return scale * smooth(counts, expected * scale)
+    return scale * smooth(counts, expected * scale, 1.0)

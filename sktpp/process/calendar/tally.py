@@ -8,9 +8,9 @@ import numpy as np
 from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays, sum_by
 from sktpp.history.rows import Rows
 from sktpp.process.calendar import loops
-from sktpp.process.calendar.cycles import N_FOLDS
 from sktpp.process.calendar.pieces import Pieces
 from sktpp.process.calendar.timeline import Timeline, WorkingClock, plain
+from sktpp.process.calendar.week import N_FOLDS
 from sktpp.process.ticks import Ticks, centred_in_ticks
 
 _MANY_PIECES = 4

@@ -231,6 +231,10 @@ class WorkingClock(ParallelArrays):
         """Return how long after `start` this much working time has passed, and more begins."""
         return self._convert(start, amount, to_working=False)
 
+    def to_share(self, whole: FloatArray, shares: FloatArray, width: float) -> FloatArray:
+        """Return when these shares of the `whole` working time in the first `width` have passed."""
+        return np.where(whole * shares > 0, self.to_time(0.0, whole * shares), width * shares)
+
     def speeds(self, times: FloatArray) -> FloatArray:
         """Return how fast working time passes at these times."""
         pieces, _, week, _ = self.timeline.tables

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from sktpp._utils.arrays import FloatArray, IntArray
-from sktpp.process.calendar.cycles import STRICT_LEVEL, fit_week
 from sktpp.process.calendar.model import Calendar
 from sktpp.process.calendar.tally import Tally
 from sktpp.process.calendar.timeline import Timeline
+from sktpp.process.calendar.week import STRICT_LEVEL, fit_week
 from sktpp.process.histogram import histogram_log_likelihood
 from sktpp.process.table import Table
 
