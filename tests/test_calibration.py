@@ -36,7 +36,12 @@ def is_expressive(estimator):
     return "Omori" not in repr(estimator)
 
 
-@each(BasePointProcess, is_expressive)
+def is_distinct(estimator):
+    """Leave out the classifier too, whose fit is that of `VNTPPEstimator`."""
+    return is_expressive(estimator) and "Classifier" not in repr(estimator)
+
+
+@each(BasePointProcess, is_distinct)
 @pytest.mark.parametrize(("rate", "is_rounded"), [(0.3, False), (0.3, True), (3, True)])
 def test_a_poisson_process(estimator, rate, is_rounded):
     log = make_hawkes(rate, 0, 1, END + 1, int(120 / rate), random_state=0)
@@ -53,7 +58,7 @@ def test_a_poisson_process(estimator, rate, is_rounded):
     assert model.predict_time(live).mean() - END == pytest.approx(mean_wait, rel=0.08)
 
 
-@each(BasePointProcess, lambda estimator: estimator._learns_gaps and is_expressive(estimator))
+@each(BasePointProcess, lambda estimator: estimator._learns_gaps and is_distinct(estimator))
 def test_a_daily_chance_without_ties(estimator):
     days = np.random.default_rng(0).geometric(0.3, (400, 40)).cumsum(axis=1).ravel()
     log = pd.DataFrame({"sequence": np.repeat(range(400), 40), "time": days})

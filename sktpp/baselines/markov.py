@@ -55,10 +55,14 @@ class MarkovRenewalEstimator(BasePointProcess):
         n_states = len(self.types_) + 1
         n_classes = len(self.classes_)
         n_bins = min(len(gaps) ** (1 / 3), _MOST_RATES // n_states // n_classes, _MOST_BINS)
-        if self.calendar_.has_cycles or self.calendar_.encoder is not None:
-            self.edges_ = _find_uneven_edges(spans[spans.has_event], max(int(n_bins), 1))
+        n_bins = max(int(n_bins), 1)
+        seen = spans[spans.has_event]
+        if not self.calendar_.has_cycles and self.calendar_.encoder is None:
+            self.edges_ = _find_edges(gaps, n_bins, table.ticks)
+        elif table.ticks.is_coarse:
+            self.edges_ = _find_uneven_edges(seen, n_bins)
         else:
-            self.edges_ = _find_edges(gaps, max(int(n_bins), 1), table.ticks)
+            self.edges_ = _find_edges(seen.low + seen.width / 2, n_bins, table.ticks)
         n_bins = len(self.edges_) - 1
 
         states = self.vocabulary_.last_types(table.rows)

@@ -13,8 +13,9 @@ from sktpp.process.histogram import fit_histogram
 
 _MOST_BINS = 20
 """Each bin costs a prediction one step of quadrature."""
-_LEAST_RANGE = 30.0
-"""If the rate changes over the wait by less than this factor, an intensity follows it unaided."""
+_LEAST_RANGE = 1000.0
+"""A warp is used if the gaps' 95% quantile is so many times their 5% one. For exponential gaps that
+ratio is 58. Over less, an intensity follows them unaided, and predicts several times as fast."""
 _MOST_CHANGE = 8
 """The most by which the state moves a slope's logarithm."""
 _LAST_EDGE = 1e30
@@ -83,8 +84,9 @@ class WarpedHead(Stored, nn.Module):
 
 def warp_if_needed(head: nn.Module, size: int, spans: Spans, level: float) -> nn.Module:
     """Put a warp before a head whose total rate starts at ``exp(level)``, if the gaps need one."""
-    edges, rates = fit_histogram(spans, np.ones(len(spans.low)), _MOST_BINS)
-    if rates.max() < _LEAST_RANGE * rates.min():
+    short, long = np.quantile((spans.low + spans.width / 2)[spans.has_event], [0.05, 0.95])
+    if long < _LEAST_RANGE * short:
         return head
+    edges, rates = fit_histogram(spans, np.ones(len(spans.low)), _MOST_BINS)
     arrays = np.append(edges, _LAST_EDGE), np.log(rates) - level
     return WarpedHead(head, size, *(torch.tensor(each, dtype=torch.float32) for each in arrays))

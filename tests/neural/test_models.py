@@ -3,12 +3,14 @@ import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from scipy.integrate import quad_vec
+from scipy.integrate import cumulative_trapezoid, quad_vec
+from scipy.stats import lognorm
 
 from sktpp import (
     GapMixtureEstimator,
     HawkesExpEstimator,
     PoissonEstimator,
+    SAHPEstimator,
     THPEstimator,
     VNTPPEstimator,
     make_xy,
@@ -183,3 +185,29 @@ def test_the_band_surrounds_the_intensity():
     assert (spread > 0).all()
     assert (abs(mean - model.intensity(X[:30], [0.1, 1])) < spread).all()
     assert_allclose(model.intensity_band(X[7:8], [0.1, 1])[1], spread[7:8], rtol=1e-3)
+
+
+@pytest.mark.parametrize("cls", [THPEstimator, SAHPEstimator, VNTPPEstimator])
+def test_a_warp_spans_gaps_from_seconds_to_weeks(cls):
+    rng = np.random.default_rng(0)
+    centres = rng.choice([-9.0, -3.0, 2.0], 2000)
+    gaps = rng.lognormal(centres, 0.7)
+    X, y = make_xy(pd.DataFrame({"t": gaps.cumsum()}), time="t")
+    truth = np.log(np.mean([lognorm.pdf(gaps, 0.7, 0, np.exp(at)) for at in (-9, -3, 2)], 0)).mean()
+    model = quick(cls, max_history=8).fit(X, y)
+    assert model.score(X) == pytest.approx(truth, abs=0.2)
+    assert quick(cls, max_history=8, shortcuts=False).fit(X, y).score(X) < truth - 2
+
+    # The integrals are those of the rates, and the other answers follow from them.
+    waits = np.geomspace(1e-8, 1e4, 40_000)
+    survival = model.survival(X[50:52], waits)
+    integrals = cumulative_trapezoid(model.intensity(X[50:52], waits)[..., 0], waits, initial=0)
+    assert_allclose(survival, np.exp(-integrals), atol=6e-3)  # A wait includes a tiny tick.
+    later = (survival - survival[:, -1:]) / (1 - survival[:, -1:])
+    assert_allclose(
+        model.predict_time(X[50:52]) - X["cutoff"][50:52], np.trapezoid(later, waits), 0.01
+    )
+    drawn = model.sample(X[50:51], 0.01, 2000, random_state=0).drop_duplicates("continuation")
+    assert drawn["t"].notna().mean() == pytest.approx(
+        model.predict_within(X[50:51], 0.01), abs=0.04
+    )
