@@ -19,7 +19,6 @@ from sktpp import (
 from sktpp.datasets import fetch_san_jacinto, make_hawkes
 
 MONDAY = pd.Timestamp("2024-01-01")
-DAY = pd.Timedelta(days=1)
 SEEDS = range(3)
 
 
@@ -184,13 +183,16 @@ def office_log(size, rng):
 
 
 def speed(options):
-    """Time with calendar=True over that with False, on a Poisson log with all three cycles"""
-    for size in (10_000, options.events):
-        log = office_log(size, np.random.default_rng(0))
-        end = MONDAY + 1092 * DAY
+    """Time with calendar=True over that with False: Poisson logs with all cycles, and helpdesk"""
+    logs = {
+        f"{size:,}": office_log(size, np.random.default_rng(0)) for size in (10_000, options.events)
+    }
+    logs["helpdesk"] = read_events("helpdesk")
+    for label, log in logs.items():
+        end = log["time"].max()
         for model in defaults(0):
             if "max_epochs" in model.get_params():  # Or the epoch of stopping would decide.
-                model.set_params(max_epochs=10 if size < 100_000 else 1, patience=10)
+                model.set_params(max_epochs=10 if len(log) < 100_000 else 1, patience=10)
             seconds = pd.DataFrame(0.0, ["fit", "predict_time", "forecast"], [False, True])
             for calendar in seconds:
                 model.set_params(calendar=calendar)
@@ -198,7 +200,7 @@ def speed(options):
                     seconds.loc[method, calendar] = time_method(model, method, log, end)
             for method, (plain, cyclic) in seconds.iterrows():
                 text = f"{cyclic:8.4f} s, {cyclic / plain:.2f}x"
-                report(f"{name(model)}, {size:,}, {method}", text, cyclic / plain <= 1.5)
+                report(f"{name(model)}, {label}, {method}", text, cyclic / plain <= 1.5)
 
 
 def time_method(model, method, log, end):
