@@ -66,7 +66,9 @@ def search_decay(problem: Problem, effects: Effects, low: float, high: float) ->
     peaks = alive[(values[alive] > padded[alive] + _FINE) & (values[alive] >= padded[alive + 2])]
     peaks = peaks[np.argsort(-values[peaks])] if len(peaks) else values.argmax(keepdims=True)
     if sample is problem:
-        for peak in peaks[:4]:
+        # Between two points of the grid, a peak rises by a small part of its height at most.
+        least = values.max() - 0.2 * np.ptp(values[alive]) - 0.5
+        for peak in peaks[values[peaks] >= least][:4]:
             profile.climb(grid[peak], grid[1] - grid[0], _FINE)
         return profile.best()
     # One peak is left. Find it roughly on the sample, and go on from there with all the rows.

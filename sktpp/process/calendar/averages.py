@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.arrays import Array, FloatArray, IntArray, slices
 from sktpp._utils.compilation import compiled
+from sktpp._utils.threads import count_threads, run_all
+from sktpp.process.calendar.timeline import Timeline
 from sktpp.process.calendar.walking import (
     SLOT_ROUNDING,
     Piece,
@@ -16,6 +18,8 @@ from sktpp.process.calendar.walking import (
     week_sums,
 )
 
+_ROWS_AT_ONCE = 2048
+"""So many take a few milliseconds, which is worth a thread."""
 _LEAST_SURVIVAL = 1e-7
 """What is less likely than this adds nothing to a mean."""
 _TAIL = 1e-3
@@ -29,8 +33,23 @@ _MOST_FOR_SHARES = 0.25
 """The classes' chances take the density for level within a step, so its integral must be small."""
 
 
-@compiled
 def average_waits(
+    timeline: Timeline, curves: tuple[Array, ...], factors: FloatArray, shares: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return the means and the chances of `_average_rows`. `curves` are its arrays by row."""
+    chances = np.zeros((len(shares), shares.shape[2]))
+    tables, stop = timeline.tables, timeline.longest_stop
+
+    def average(rows: slice) -> FloatArray:
+        own = (each[rows] for each in curves)
+        return _average_rows(tables, *own, stop, factors, shares[rows], chances[rows])
+
+    parts = list(slices(len(shares), _ROWS_AT_ONCE))
+    return np.hstack(run_all(average, parts, count_threads(None) if parts[1:] else 1)), chances
+
+
+@compiled
+def _average_rows(
     tables: Tables,
     lanes: IntArray,
     starts: FloatArray,
@@ -64,13 +83,13 @@ def average_waits(
             shrink = 1.0
             while left > 0 and survival >= _LEAST_SURVIVAL:
                 is_tail = survival * (longest_stop + min(left, 1 / rate)) < _TAIL * mean
-                if is_tail and not len(shares):
+                if is_tail and not shares.size:
                     chance, length = survival - last, min(left / 2, 1 / rate)
                     mean += chance * (here.wait + (working - here.working) + length)
                     working_mean += chance * (working + length)
                     break
                 most = shrink * (_FIRST_INTEGRAL + _GROWTH * reached)
-                most = min(most, _MOST_FOR_SHARES / survival) if len(shares) else most
+                most = min(most, _MOST_FOR_SHARES / survival) if shares.size else most
                 step = left if rate * left < 1.2 * most else most / rate
                 ahead = piece
                 while ahead.last.working <= working + step:
@@ -88,7 +107,7 @@ def average_waits(
                 middle = min(max(middle, 0.0), 1.0)
                 mean += chance * (here.wait + length * middle * (1 - pull * (1 - middle)))
                 working_mean += chance * (working + step * (1 - pull / 2) / 2)
-                if len(shares) and chance > 0:
+                if shares.size and chance > 0:
                     stretch = track, piece, start, here, there.wait
                     _add_shares(tables, *stretch, factors, shares[row, cell], chance, chances[row])
                 piece, here = ahead, there

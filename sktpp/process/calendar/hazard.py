@@ -17,7 +17,7 @@ _TOLERANCE = 0.008
 """The limit on the estimated error of a mean wait, as a share. The true error is a part of it."""
 _LOOSE_TOLERANCE = 0.03
 """The same, where the exact mean in working time corrects the result."""
-_KNOTS = np.array([0.01, 0.1, 0.4, 1, 2.2, 5, 12, 40])
+_KNOTS = np.array([0.02, 0.2, 0.8, 2.2, 7, 40])
 """Where a survival is first taken, in units of a guess at the mean."""
 _SHORT = 0.5
 """A mean is short if it is less than this share of the timeline's longest stop."""
@@ -109,18 +109,14 @@ class CalendarHazard(Hazard):
         before, after = np.zeros((2, len(begin), n_classes))
         factors = plain(self._factors) if n_classes else np.zeros((0, 0))
         for rows, knots, survivals in self._survivals(elapsed, begin, mean_gap, exact):
-            shares = np.zeros((0, 0, 0))
+            shares = np.zeros((len(rows), 0, 0))
             if n_classes:
                 cells = begin[rows, None] + knots[:, :-1], np.diff(knots)
                 shares = plain(_as_shares(self.inner[rows].amounts(*cells)))
                 before[rows] = np.einsum("rn,rnk->rk", -np.diff(survivals), shares)
             clock = self.clock[rows]
             curves = clock.lanes, clock.origins + elapsed[rows], knots, survivals
-            chances = np.zeros((len(rows), n_classes))
-            means[:, rows] = average_waits(
-                timeline.tables, *curves, timeline.longest_stop, factors, shares, chances
-            )
-            after[rows] = chances
+            means[:, rows], after[rows] = average_waits(timeline, curves, factors, shares)
         return means, before, after
 
     def _survivals(
