@@ -170,19 +170,22 @@ class BasePointProcess(TableEstimator, ABC):
             labels = labels.iloc[used]
         table, owners = table.as_waits(is_distinct=True)
         weights = weights[owners]
-        table, classes = self._learn_events(table, labels, weights)
+        is_warm = hasattr(self, "vocabulary_")
+        table, classes = self._learn_events(table, labels, weights, is_warm)
         order = table.rows.order()
-        self._fit_on_calendar(table[order], classes[order], weights[order])
+        self._fit_on_calendar(table[order], classes[order], weights[order], is_warm)
         self.endings_ = Endings.learn(table.rows, weights, self.vocabulary_)
         self.mark_quantiles_ = learn_marks(table.rows, classes, len(self.classes_))
         return self
 
-    def _fit_on_calendar(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
+    def _fit_on_calendar(
+        self, table: Table, classes: IntArray, weights: FloatArray, is_warm: bool
+    ) -> None:
         """Learn the calendar from sorted rows, and then the model in its working time."""
         store = table.rows.store
         wants_cycles = bool(self.calendar) and store.clock.is_dated
         # What a warm start keeps of a model of the gaps is bound to the calendar that it ran on.
-        is_kept = self._learns_gaps and "endings_" in vars(self)
+        is_kept = is_warm and self._learns_gaps
         if not is_kept:
             self.calendar_ = Calendar()
         if not is_kept and (wants_cycles or store.schedule is not None):
@@ -203,10 +206,9 @@ class BasePointProcess(TableEstimator, ABC):
             self.calendar_ = refine_shares(self.process_, table, classes, weights)
 
     def _learn_events(
-        self, table: Table, labels: pd.Series | None, weights: FloatArray
+        self, table: Table, labels: pd.Series | None, weights: FloatArray, is_warm: bool
     ) -> tuple[Table, IntArray]:
         """Learn the clock and the classes. Return the table on its timestamps, and its classes."""
-        is_warm = hasattr(self, "vocabulary_")
         if is_warm:
             self._check_event_column(table.rows)
             resolution = self._tick_rule_.resolution_for(table.rows.store)
