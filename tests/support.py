@@ -154,3 +154,8 @@ def hawkes_log_likelihood(times, types, start, end, baseline, adjacency, decay, 
     masses = np.exp(-decay * np.maximum(start - times, 0)) - np.exp(-decay * (end - times))
     integral = baseline.sum() * (end - start) + (adjacency.sum(axis=0)[types] * strengths) @ masses
     return np.log(rates[times >= start]).sum() - integral
+
+
+def has_own_fit(estimator):
+    """Slow tests leave out the classifier, whose fit and process are those of `VNTPPEstimator`."""
+    return not isinstance(estimator, sktpp.VNTPPClassifier)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sktpp import make_xy, metrics
 from sktpp.base import BasePointProcess
 from tests.kinds import DAY, KINDS, each_kind
-from tests.support import each, trained
+from tests.support import each, has_own_fit, trained
 
 N_PATHS = 3000
 TICKING = pytest.mark.parametrize("kind", [KINDS["dates"], KINDS["cases"]], ids=["dates", "cases"])
@@ -31,7 +31,7 @@ def some_rows(estimator, kind, X):
     return pd.concat(own + live, ignore_index=True)
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 @TICKING
 def test_a_score_is_the_fall_in_survival_over_the_tick(estimator, kind):
     X, y = kind.table(estimator)
@@ -48,7 +48,7 @@ def test_a_score_is_the_fall_in_survival_over_the_tick(estimator, kind):
     assert_allclose(np.exp(chances[0])[censored], after[censored], rtol=1e-6)
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 @TICKING
 def test_predicted_times_are_those_of_the_survival(estimator, kind):
     X, y = kind.table(estimator)
@@ -68,7 +68,7 @@ def test_predicted_times_are_those_of_the_survival(estimator, kind):
         assert_allclose(found, expected, atol=1e-9)
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 @each_kind
 def test_samples_follow_the_other_answers(estimator, kind):
     X, y = kind.table(estimator)
@@ -94,7 +94,7 @@ def test_samples_follow_the_other_answers(estimator, kind):
     assert_allclose(per_row(has_c), model.predict_within(X, 2, "c", n_samples=N_PATHS), atol=0.05)
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 @each_kind
 def test_the_first_sampled_type_follows_predict_proba(estimator, kind):
     X, y = kind.table(estimator)
@@ -106,7 +106,7 @@ def test_the_first_sampled_type_follows_predict_proba(estimator, kind):
     )
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 @each_kind
 def test_samples_have_the_models_likelihood(estimator, kind):
     log = kind.log(estimator)

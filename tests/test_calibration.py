@@ -15,7 +15,7 @@ from sktpp import (
 )
 from sktpp.base import BasePointProcess
 from sktpp.datasets import make_hawkes
-from tests.support import NEURAL, each
+from tests.support import NEURAL, each, has_own_fit
 
 COLUMNS = {"sequence": "sequence", "time": "time"}
 END = 40
@@ -36,12 +36,11 @@ def is_expressive(estimator):
     return "Omori" not in repr(estimator)
 
 
-def is_distinct(estimator):
-    """Leave out the classifier too, whose fit is that of `VNTPPEstimator`."""
-    return is_expressive(estimator) and "Classifier" not in repr(estimator)
+def is_tested(estimator):
+    return is_expressive(estimator) and has_own_fit(estimator)
 
 
-@each(BasePointProcess, is_distinct)
+@each(BasePointProcess, is_tested)
 @pytest.mark.parametrize(("rate", "is_rounded"), [(0.3, False), (0.3, True), (3, True)])
 def test_a_poisson_process(estimator, rate, is_rounded):
     log = make_hawkes(rate, 0, 1, END + 1, int(120 / rate), random_state=0)
@@ -58,7 +57,7 @@ def test_a_poisson_process(estimator, rate, is_rounded):
     assert model.predict_time(live).mean() - END == pytest.approx(mean_wait, rel=0.08)
 
 
-@each(BasePointProcess, lambda estimator: estimator._learns_gaps and is_distinct(estimator))
+@each(BasePointProcess, lambda estimator: estimator._learns_gaps and is_tested(estimator))
 def test_a_daily_chance_without_ties(estimator):
     days = np.random.default_rng(0).geometric(0.3, (400, 40)).cumsum(axis=1).ravel()
     log = pd.DataFrame({"sequence": np.repeat(range(400), 40), "time": days})

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
 import pytest
 
 import sktpp
@@ -18,8 +19,14 @@ SCRIPTS = {
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
-def test_a_page_runs_and_prints(name, tmp_path):
-    assert subprocess.check_output([sys.executable, "-c", SCRIPTS[name]], cwd=tmp_path)
+def test_a_page_runs_and_prints(name, tmp_path, monkeypatch, capsys):
+    if name == "scaling.md":  # It starts workers, and sets up Accelerate for the whole process.
+        assert subprocess.check_output([sys.executable, "-c", SCRIPTS[name]], cwd=tmp_path)
+        return
+    monkeypatch.chdir(tmp_path)
+    matplotlib.use("agg")
+    exec(SCRIPTS[name], {"__name__": "__main__"})
+    assert capsys.readouterr().out
 
 
 def test_the_api_page_lists_every_public_name():

@@ -22,7 +22,7 @@ from sktpp import (
 from sktpp.base import BasePointProcess
 from sktpp.datasets import make_hawkes, make_tickets
 from sktpp.process.endings import Endings
-from tests.support import NEURAL, ORIGIN, each, event_log, quick, table_for, trained
+from tests.support import NEURAL, ORIGIN, each, event_log, has_own_fit, quick, table_for, trained
 
 COLUMNS = {"sequence": "case", "time": "when", "event": "what"}
 PATHS = {**COLUMNS, "sequence": "continuation"}
@@ -70,7 +70,7 @@ def test_rescaled_gaps():
     assert_allclose(metrics.residuals(H, X), [0.5, 0.845866, 1.445816], atol=1e-6)
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 @pytest.mark.parametrize("tick", ["us", "6h"])
 def test_simulations_pass_their_own_residual_test(estimator, tick):
     log = event_log(40)
@@ -101,7 +101,7 @@ def table_gaps(X):
     return rows.store.clock.between(rows.cutoff, rows.until)
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 def test_the_carried_state_is_that_of_reading_the_history_again(estimator):
     log = event_log(6).assign(size=lambda log: np.sin(log.index))
     X, y = table_for(estimator, log, values="size", start=ORIGIN, static="case")
@@ -150,7 +150,7 @@ def test_a_wrong_model_fails_the_residual_test():
     assert metrics.residual_test(HawkesExpEstimator().fit(X), X).pvalue > 0.05
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 def test_a_rows_forecast_is_its_own(estimator):
     X, y = table_for(estimator)
     model = estimator.fit(X, y)
@@ -191,7 +191,7 @@ def tickets(n_cases=1500, seed=0):
     return log.assign(when=groups["when"].cumsum(), what=what)
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 @pytest.mark.parametrize("terminal", [["closed"], True])
 def test_remaining_time_is_learned_from_censored_cases(estimator, terminal):
     log = tickets() if terminal is not True else tickets().replace({"what": {"closed": "reply"}})
@@ -248,7 +248,7 @@ def test_last_records():
     ]
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 def test_adjoining_windows_have_the_likelihood_of_their_waits(estimator):
     options = {"start": ORIGIN, "cutoffs": ORIGIN + DAY * np.array([0, 4, 8])}
     waits, windows = (
@@ -292,7 +292,7 @@ def test_a_backtest_trains_on_no_window_past_its_split():
     assert (hawkes < 0).all()
 
 
-@each(BasePointProcess)
+@each(BasePointProcess, has_own_fit)
 def test_the_remaining_time_of_a_long_silent_case(estimator):
     columns = {"sequence": "case", "time": "when", "event": "activity", "terminal": ["Closed"]}
     log = make_tickets(300, random_state=0)

@@ -66,3 +66,7 @@ class TestHistoryArray(
     @pytest.mark.xfail(reason="to_numpy builds new cells, so its result need not be read-only.")
     def test_readonly_propagates_to_numpy_array_method(self, data):
         super().test_readonly_propagates_to_numpy_array_method(data)
+
+    @pytest.mark.xfail(pd.__version__ < "3", reason="pandas 2 wants a warning, and 3 an error.")
+    def test_array_interface_copy(self, data):
+        super().test_array_interface_copy(data)
