@@ -131,7 +131,10 @@ class Store(Stored):
         values = self.values[:, columns]
         is_missing = np.isnan(values)
         earlier = last_where(~is_missing & ~self.hidden[:, None], self.first_records)
-        return np.where(is_missing & (earlier >= 0), np.take_along_axis(values, earlier, 0), values)
+        filled = values.copy()
+        records, places = np.nonzero(is_missing & (earlier >= 0))
+        filled[records, places] = values[earlier[records, places], places]
+        return filled
 
     @cached_property
     def shown(self) -> IntArray:
