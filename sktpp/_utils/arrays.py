@@ -34,6 +34,11 @@ def take_or(values: Array, positions: IntArray, fill: Any) -> Array:
     return taken
 
 
+def plain(values: Any, dtype: Any = np.float64) -> Array:
+    """Return a contiguous, writable array, so that one compiled version of a loop serves all."""
+    return np.require(values, dtype, ["C", "W"])
+
+
 def sum_by(groups: IntArray, values: Any, n_groups: int = 0) -> FloatArray:
     """Return the sum of the values in each group."""
     return np.asarray(np.bincount(groups, values, n_groups), np.float64)

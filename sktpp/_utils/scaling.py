@@ -8,6 +8,8 @@ from sktpp._utils.arrays import FloatArray
 
 ROUNDING = 1e-12
 """Floats that differ by less than this share of their scale differ by rounding alone."""
+_MOST_EXPONENT = 30.0
+"""Far beyond any effect in training, and small enough that the factor's square fits float32."""
 
 
 def mean_and_spread(values: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -29,6 +31,11 @@ def divide(top: Any, bottom: Any) -> FloatArray:
 def standardise(values: FloatArray, centres: Any, spreads: Any) -> FloatArray:
     """Return how many spreads each value is from its centre: 0 if it is missing or none vary."""
     return np.where(np.isnan(values), 0, divide(values - centres, spreads))
+
+
+def capped_exp(exponents: FloatArray) -> FloatArray:
+    """Return the factors on a rate, kept finite and positive however wild the input."""
+    return np.exp(exponents.clip(-_MOST_EXPONENT, _MOST_EXPONENT))
 
 
 def median_gap(gaps: FloatArray) -> float:

@@ -198,7 +198,7 @@ class BasePointProcess(TableEstimator, ABC):
         table = replace(table, timeline=timeline)
         working = table.in_working_time()
         if timeline is not None:
-            self._watched_ = total_wait(working.centred_rows(), weights)
+            self._watched_ = total_wait(working.centred_rows, weights)
         self._fit(working, classes, weights)
         if self.calendar_.shares is not None:
             from sktpp.process.calendar.refinement import refine_shares

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import exprel
 
 from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays, sum_by
 from sktpp.base import Spans
 from sktpp.baselines.steps import overlaps
+from sktpp.process.ticks import chances_by_piece, integral_until_event
 
 _SLACK = 1e-3
 """A tick that reaches into another bin by less than this share of itself lies in one."""
@@ -74,7 +74,7 @@ class EventTicks:
 
         lengths = overlaps(self.edges, across.low, across.width)
         integrals = lengths * totals[across.states]
-        chances = np.exp(integrals - integrals.cumsum(axis=1)) * -np.expm1(-integrals)
+        chances = chances_by_piece(integrals)
         chances *= (across.weights / chances.sum(axis=1))[:, None]
         later = across.weights[:, None] - chances.cumsum(axis=1)
         waited = lengths * (later.clip(0) + chances * share_waited(integrals))
@@ -92,4 +92,4 @@ class EventTicks:
 def share_waited(integrals: FloatArray) -> FloatArray:
     """Return how far into a stretch its event comes on average, given the rate's integral."""
     integrals = integrals.clip(1e-6, 500)  # Beyond these the formula cancels, or overflows.
-    return (1 - 1 / exprel(integrals)) / integrals
+    return integral_until_event(integrals) / integrals

@@ -1,17 +1,17 @@
 """The Markov renewal process."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
 
-from sktpp._utils.arrays import FloatArray, IntArray, sum_by
+from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp._utils.parameters import FLAG
 from sktpp.base import BasePointProcess, Spans, Table, Ticks
 from sktpp.baselines.event_ticks import EventTicks, share_waited
-from sktpp.baselines.steps import StepHazard, overlaps
+from sktpp.baselines.steps import StepHazard
 from sktpp.history.targets import event_gaps
+from sktpp.process.histogram import time_below
 
 _MOST_BINS = 24
 """The bins number the cube root of the gaps, as a histogram's do, up to this limit."""
@@ -56,22 +56,22 @@ class MarkovRenewalEstimator(BasePointProcess):
         n_classes = len(self.classes_)
         n_bins = min(len(gaps) ** (1 / 3), _MOST_RATES // n_states // n_classes, _MOST_BINS)
         n_bins = max(int(n_bins), 1)
-        seen = spans[spans.has_event]
+        events = classes >= 0
+        seen = spans[events]
         if not self.calendar_.has_cycles and self.calendar_.encoder is None:
             self.edges_ = _find_edges(gaps, n_bins, table.ticks)
         elif table.ticks.is_coarse:
             self.edges_ = _find_uneven_edges(seen, n_bins)
         else:
             self.edges_ = _find_edges(seen.low + seen.width / 2, n_bins, table.ticks)
-        n_bins = len(self.edges_) - 1
 
         states = self.vocabulary_.last_types(table.rows)
-        silence = np.empty((n_states, n_bins))
-        for bin, edges in enumerate(pairwise(self.edges_)):
-            inside = overlaps(np.array(edges), spans.begin, spans.silence)[:, 0]
-            silence[:, bin] = sum_by(states, weights * inside, n_states)
-        events = classes >= 0
-        ticks = EventTicks.of(spans[events], weights[events], states[events], self.edges_)
+        until, before = (
+            time_below(self.edges_[:-1], times, weights, states, n_states)
+            for times in (spans.low, spans.begin)
+        )
+        silence = (until - before).clip(0)
+        ticks = EventTicks.of(seen, weights[events], states[events], self.edges_)
         # An imagined wait longer than its bin would swamp the real ones in a narrow bin.
         prior = 1 / np.minimum(np.diff(self.edges_), self.mean_gap_)
         totals: FloatArray = np.broadcast_to(prior, silence.shape)

@@ -58,8 +58,10 @@ class PoissonEstimator(BasePointProcess):
         rows = table.rows
         step = table.ticks.step
         rate = self.rates_.sum()
-        times = table.time_map()
-        clock = times.working_from(times.elapsed)  # It counts from the start of the row's tick.
+        clock = None
+        if table.timeline is not None:
+            times = table.time_map()
+            clock = times.working_from(times.elapsed)  # It counts from the start of the row's tick.
         used = np.zeros(len(rows))
         if step:
             # A row made by a record has what its tick's earlier events leave of a whole step.

@@ -33,7 +33,7 @@ class Exposure:
             return cls(common, common, np.zeros(len(counts), np.intp))
         timeline, tracks = table.timeline.by_class(counts)
         rows = centred_in_ticks(table.real_rows, table.ticks)
-        starts = rows.cutoff / rows.store.clock.stamps_per_unit + table.ticks.step / 2
+        starts = table.ticks.middles(rows.cutoff, rows.store.clock)
         lanes = timeline.history_lanes(rows.sequence)
         waits = rows.waits
         whole = WorkingClock(table.timeline, lanes, starts).to_working(0.0, waits)

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
-from sktpp._utils.arrays import Array, FloatArray, IntArray
+from sktpp._utils.arrays import Array, FloatArray, IntArray, plain
 from sktpp._utils.compilation import compiled
 from sktpp._utils.limits import check_size
-from sktpp._utils.scaling import divide
+from sktpp._utils.scaling import capped_exp, divide
 from sktpp._utils.threads import run_all
 from sktpp.base import Table
 from sktpp.hawkes.exposure import Exposure
@@ -125,8 +125,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         self.n_classes = len(self.exposure.calendars)
-        classes = np.ascontiguousarray(self.classes)
-        weights = np.require(self.weights, None, ["C", "W"])  # One compiled version serves all.
+        classes, weights = plain(self.classes, None), plain(self.weights)
         self.tiles, self.slots, weights, self.totals = _lay_out(classes, weights, self.n_classes)
         self.slot_weights = weights.reshape(-1, TILE)
 
@@ -167,7 +166,7 @@ class Problem:
 
     def baseline_factors(self, shape: Shape) -> FloatArray:
         """Return how much each row's covariates scale its baseline."""
-        return np.exp(np.minimum(self.table.covariates @ shape.covariates, 40))  # Fits float32.
+        return capped_exp(self.table.covariates @ shape.covariates)
 
     def groups(self, shape: Shape) -> list[range]:
         """Split the classes into runs whose features fit in memory together."""

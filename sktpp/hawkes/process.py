@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from sktpp._utils.arrays import FloatArray, IntArray, slices
 from sktpp._utils.parameters import DEVICE, FLAG, JOBS, NON_NEGATIVE, Rule
 from sktpp._utils.ragged import search_runs
-from sktpp._utils.scaling import divide, mean_and_spread, standardise
+from sktpp._utils.scaling import capped_exp, divide, mean_and_spread, standardise
 from sktpp._utils.threads import count_threads
 from sktpp.base import BasePointProcess, Hazard, Rows, Table
 from sktpp.hawkes.exposure import Exposure
@@ -29,8 +29,6 @@ from sktpp.history.store import Store
 from sktpp.history.table import read_rows
 from sktpp.process.labels import read_labels
 
-_MOST_EXPONENT = 30.0
-"""Caps the effect of marks or covariates far beyond those in training, to keep rates finite."""
 _MOST_SUMS = 2**19
 """How many kernel sums are held at once, which keeps a step's arrays to a few megabytes."""
 
@@ -70,7 +68,7 @@ class BaseHawkes(BasePointProcess):
 
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
         exposure = Exposure.of(table, weights, self.vocabulary_.counts)
-        table = replace(table, rows=table.centred_rows(), timeline=None, original=None)
+        table = replace(table, rows=table.centred_rows, timeline=None, original=None)
         marks, centres, spreads, known = _standardise_marks(table.rows)
         problem = Problem(
             table,
@@ -94,7 +92,9 @@ class BaseHawkes(BasePointProcess):
 
         # Scale the marks' effect to average 1, so that the adjacency keeps its meaning.
         shape, coefs = solution.shape, problem.in_common_time(solution)
-        errors *= divide(*(_by_type(each, len(self.types_)) for each in (coefs, solution.coefs)))
+        if coefs is not solution.coefs:
+            n_types = len(self.types_)
+            errors *= divide(_by_type(coefs, n_types), _by_type(solution.coefs, n_types))
         average = float(np.exp(marks[known] @ shape.marks).mean()) if len(known) else 1.0
         components = coefs[:, 1:].reshape(len(coefs), -1, len(self.types_)).swapaxes(0, 1)
         self._set_parameters(coefs[:, 0] / self.mean_gap_, components * average)
@@ -150,11 +150,10 @@ class BaseHawkes(BasePointProcess):
 
     def _strengths(self, marks: FloatArray) -> FloatArray:
         marks = np.where(np.isnan(marks), self._mark_means_, marks)
-        return np.exp(np.minimum(marks @ self.mark_coef_ - self.mark_offset_, _MOST_EXPONENT))
+        return capped_exp(marks @ self.mark_coef_ - self.mark_offset_)
 
     def _baselines(self, covariates: FloatArray) -> FloatArray:
-        exponents = np.minimum(covariates @ self._covariate_coef_, _MOST_EXPONENT)
-        return np.exp(exponents)[:, None] * self.baseline_
+        return capped_exp(covariates @ self._covariate_coef_)[:, None] * self.baseline_
 
     def _hazards(self, table: Table) -> Iterator[tuple[IntArray, Hazard]]:
         read = self._kernel().reader(self._sources(table.rows.store), self.components_)

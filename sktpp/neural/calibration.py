@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import cast
 
 import numpy as np
-from scipy.special import exprel
 
 from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp.base import FittedProcess, Rows, Table
 from sktpp.history.rows import CENSORED
 from sktpp.neural.numpy_hazard import NumpyHazard
 from sktpp.process.row_hazard import RowHazard
+from sktpp.process.ticks import integral_until_event
 
 MOST_PACED = 50_000
 """With more rows than this, enough are held out to pin the overall rate to about 1%."""
@@ -50,7 +50,7 @@ def fit_pace(process: FittedProcess, table: Table, classes: IntArray, weights: F
 def _expected_events(hazard: RowHazard, waits: FloatArray, classes: IntArray) -> FloatArray:
     """Return the mean integral of the rate, up to an event that lies somewhere in its tick."""
     silence, tick = hazard.exposures(waits, classes).T
-    return silence + (1 - 1 / exprel(tick)) * (classes != CENSORED)
+    return silence + integral_until_event(tick) * (classes != CENSORED)
 
 
 def fit_room(rows: Rows, step: float) -> float:

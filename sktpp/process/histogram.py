@@ -1,5 +1,7 @@
 """A histogram of the rate by the time since the last record: the simplest model of the gaps."""
 
+from typing import Any
+
 import numpy as np
 
 from sktpp._utils.arrays import FloatArray, sum_by
@@ -16,21 +18,26 @@ def fit_histogram(
     edges = np.unique(np.append(0.0, starts[np.arange(n_bins) * len(starts) // n_bins]))
     ends = spans.low + spans.width * has_event / 2
     counts = sum_by(edges.searchsorted(ends, "right") - 1, weights * has_event, len(edges))
-    exposures = _time_below(edges, ends, weights) - _time_below(edges, spans.begin, weights)
+    exposures = (time_below(edges, ends, weights) - time_below(edges, spans.begin, weights))[0]
+    widths = np.diff(edges, append=ends.max())
     prior = weights.min() / 2
-    return edges, (counts + prior) / (exposures.clip(0) + prior * _widths(edges, ends.max()))
+    return edges, (counts + prior) / (exposures.clip(0) + prior * widths)
 
 
-def _widths(edges: FloatArray, longest: float) -> FloatArray:
-    return np.diff(edges, append=longest)
+def time_below(
+    edges: FloatArray, times: FloatArray, weights: FloatArray, groups: Any = 0, n_groups: int = 1
+) -> FloatArray:
+    """Return the weighted time of the stretches from 0 to `times`, by group and bin.
 
-
-def _time_below(edges: FloatArray, times: FloatArray, weights: FloatArray) -> FloatArray:
-    """Return the weighted time in each bin of the stretches from 0 to `times`."""
+    `edges` are the bins' lower ones, and the last bin has no end.
+    """
     bins = edges.searchsorted(times, "right") - 1
-    beyond = np.append(sum_by(bins, weights, len(edges))[:0:-1].cumsum()[::-1], 0)
-    inside = sum_by(bins, weights * (times - edges[bins]), len(edges))
-    return inside + beyond * _widths(edges, edges[-1])
+    cells, shape = groups * len(edges) + bins, (n_groups, len(edges))
+    ending = sum_by(cells, weights, n_groups * len(edges)).reshape(shape)
+    found = sum_by(cells, weights * (times - edges[bins]), ending.size).reshape(shape)
+    passing = ending[:, :0:-1].cumsum(axis=1)[:, ::-1]
+    found[:, :-1] += passing * np.diff(edges)
+    return found
 
 
 def histogram_log_likelihood(spans: Spans, weights: FloatArray, most_bins: int) -> float:

@@ -1,6 +1,7 @@
 """A table as a fitted model sees it: in its own unit and zone, with encoded covariates."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -80,8 +81,9 @@ class Table(ParallelArrays):
         """Undo `in_working_time`."""
         return replace(self, rows=self.real_rows, original=None)
 
+    @cached_property
     def centred_rows(self) -> Rows:
-        """Return the rows in working time for a fit that takes times as exact, events mid-tick."""
+        """The rows in working time for a fit that takes times as exact, events mid-tick."""
         rows = centred_in_ticks(self.real_rows, self.ticks)
         if self.timeline is None:
             return rows

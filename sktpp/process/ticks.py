@@ -8,9 +8,10 @@ later gap takes one more step.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import gammainc, gammaln, hyp1f1
+from scipy.special import exprel, gammainc, gammaln, hyp1f1
 
-from sktpp._utils.arrays import FloatArray, IntArray
+from sktpp._utils.arrays import FloatArray, IntArray, StampArray
+from sktpp.history.clock import Clock
 from sktpp.history.grid import whole_steps
 from sktpp.history.rows import Rows
 
@@ -45,6 +46,10 @@ class Ticks:
         """Whether each row has a room of its own."""
         return self.width > 0 and self.room_share is None
 
+    def middles(self, stamps: StampArray, clock: Clock) -> FloatArray:
+        """Return the middles of these stamps' ticks, as `Clock.moments`."""
+        return stamps / clock.stamps_per_unit + self.step / 2
+
     def floor(self, waits: FloatArray) -> FloatArray:
         """Return the wait until the last timestamp within `waits`."""
         if not self.step:
@@ -73,6 +78,16 @@ def poisson_room(rates: FloatArray, n_tied: IntArray, step: float) -> FloatArray
     log_equal = count * np.log(mean) - mean - gammaln(count + 1)
     shares[many] = (np.log(gammainc(count, mean)) - log_equal) / mean
     return step * np.minimum(shares, 1)
+
+
+def chances_by_piece(integrals: FloatArray) -> FloatArray:
+    """Return the chance of the first event in each piece of a row, given the rate's integrals."""
+    return np.exp(integrals - integrals.cumsum(axis=1)) * -np.expm1(-integrals)
+
+
+def integral_until_event(integrals: FloatArray) -> FloatArray:
+    """Return how much of a stretch's integral is gone, on average, when its first event comes."""
+    return 1 - 1 / exprel(integrals)
 
 
 def centred_in_ticks(rows: Rows, ticks: Ticks) -> Rows:

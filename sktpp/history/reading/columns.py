@@ -16,6 +16,11 @@ from sktpp.history.reading.times import NUMBERS, find_date_format, read_times
 NUMERIC = {*NUMBERS, "boolean"}
 
 
+def to_pandas(frame: Any) -> Any:
+    """Return a Polars or Arrow table as a DataFrame, and anything else as it is."""
+    return frame.to_pandas() if hasattr(frame, "to_pandas") else frame
+
+
 def get_column(records: pd.DataFrame, name: Any, role: str) -> pd.Series:
     """Return the column that the argument `role` names."""
     if not is_hashable(name):

@@ -16,7 +16,7 @@ from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import is_missing, spelling
 from sktpp.history.reading.bounds import Timing, bound_stamps, check_existence
 from sktpp.history.reading.codes import check_continuations, read_ids, read_types
-from sktpp.history.reading.columns import get_column, read_time_column, read_values
+from sktpp.history.reading.columns import get_column, read_time_column, read_values, to_pandas
 from sktpp.history.reading.times import read_times
 from sktpp.history.reading.timetables import check_outside_pauses, read_pauses, read_schedule
 from sktpp.history.rows import Rows
@@ -125,7 +125,7 @@ def read_log(
 
 def as_frame(records: Any) -> pd.DataFrame:
     """Return a pandas, Polars or Arrow table as a DataFrame."""
-    records = records.to_pandas() if hasattr(records, "to_pandas") else records
+    records = to_pandas(records)
     if not isinstance(records, pd.DataFrame):
         raise TypeError(
             "The records must be a pandas or Polars DataFrame or an Arrow table, one record a row, "

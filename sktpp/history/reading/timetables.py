@@ -10,6 +10,7 @@ from sktpp._utils.arrays import IntArray, StampArray
 from sktpp._utils.messages import preview, preview_spellings
 from sktpp.history.clock import Clock
 from sktpp.history.labels import is_missing, spelling
+from sktpp.history.reading.columns import to_pandas
 from sktpp.history.reading.times import read_times
 from sktpp.history.store import Schema
 from sktpp.history.timetable import EVERYONE, Timetable
@@ -95,7 +96,7 @@ def _as_frame(given: Any, name: str, needed: list[Hashable], schema: Schema) -> 
             f"Got {name}, which acts on the rate of events, but the table is a series. Leave it "
             "out, or pass target='event' if the values are marks of events."
         )
-    frame = given.to_pandas() if hasattr(given, "to_pandas") else given
+    frame = to_pandas(given)
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(
             f"Got a {type(given).__name__} as {name}. Pass a frame with the columns {needed}."

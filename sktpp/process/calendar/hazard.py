@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from sktpp._utils.arrays import BoolArray, FloatArray, IntArray
-from sktpp.process.calendar.timeline import WorkingClock, plain
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, plain
+from sktpp.process.calendar.timeline import WorkingClock
 from sktpp.process.hazard import Hazard
 from sktpp.process.quadrature import NOTHING
-from sktpp.process.ticks import Ticks, poisson_room
+from sktpp.process.ticks import Ticks, chances_by_piece, poisson_room
 from sktpp.process.time_map import Spans
 
 _TOLERANCE = 0.008
@@ -47,7 +47,7 @@ class CalendarHazard(Hazard):
         """Share out the classes' amounts at these times anew, by the classes' calendars."""
         if self._factors is None:
             return amounts
-        n_slots = self.clock.timeline.tables[2].shape[1] - 1
+        n_slots = self.clock.timeline.n_slots
         blocks = self.clock.locate(times, n_slots)[2] // (n_slots // len(self._factors))
         weighted = amounts * self._factors[blocks]
         return weighted * (amounts.sum(-1) / (weighted.sum(-1) + NOTHING))[..., None]
@@ -185,8 +185,7 @@ class CalendarHazard(Hazard):
         amounts = _as_shares(self.inner.amounts(low[:, None] + starts, steps))
         if n_pieces > 1:
             integrals = self.inner.integral(low[:, None] + starts, steps)
-            chances = np.exp(integrals - integrals.cumsum(axis=1)) * -np.expm1(-integrals)
-            amounts = amounts * _as_shares(chances)[..., None]
+            amounts = amounts * _as_shares(chances_by_piece(integrals))[..., None]
         times = spans.low[:, None] + self.clock.to_time(spans.low[:, None], starts + steps / 2)
         return amounts, times
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp._utils.messages import preview
+from sktpp._utils.scaling import capped_exp
 from sktpp._utils.storage import Stored
 from sktpp.history.covariates import CovariateEncoder
 from sktpp.history.store import Store
@@ -19,9 +20,6 @@ from sktpp.process.calendar.dates import (
     summer_changes,
     years_around,
 )
-
-_MOST_EXPONENT = 30.0
-"""Caps the effect of a schedule far beyond that of training, to keep rates finite."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -142,7 +140,7 @@ class Calendar(Stored):
         if self.encoder is None or self.coefs is None or store.schedule is None:
             return np.ones(1 if store.schedule is None else len(store.schedule.times) + 1)
         exponents = self.encoder.encode(with_blank_line(store.schedule.values)) @ self.coefs
-        return np.exp(exponents.clip(-_MOST_EXPONENT, _MOST_EXPONENT))
+        return capped_exp(exponents)
 
     def __repr__(self) -> str:
         return f"Calendar(cycles={self.cycles}, schedule={self.schedule_coefs().index.tolist()})"

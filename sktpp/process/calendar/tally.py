@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays, sum_by
+from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays, plain, sum_by
 from sktpp.history.rows import Rows
 from sktpp.process.calendar import loops
 from sktpp.process.calendar.pieces import Pieces
-from sktpp.process.calendar.timeline import Timeline, WorkingClock, plain
+from sktpp.process.calendar.timeline import Timeline, WorkingClock
 from sktpp.process.calendar.week import N_FOLDS
 from sktpp.process.ticks import Ticks, centred_in_ticks
 
@@ -55,20 +55,20 @@ class Tally:
             goes_on &= groups[1:] == groups[:-1]
         first = np.flatnonzero(np.append(True, ~goes_on))
         widths = clock.between(rows.cutoff[first], rows.until[np.append(first[1:], len(rows)) - 1])
-        starts = rows.cutoff[first] / clock.stamps_per_unit + ticks.step / 2
+        starts = ticks.middles(rows.cutoff[first], clock)
         at_risk = Stretches(rows.sequence[first], starts, widths, weights[first], groups[first])
-        moments = rows.until / clock.stamps_per_unit + ticks.step / 2
+        moments = ticks.middles(rows.until, clock)
         zeros = np.broadcast_to(0.0, len(rows))
         events = Stretches(rows.sequence, moments, zeros, weights * (rows.outcome >= 0), groups)
         return cls(at_risk, events, int(groups.max()) + 1)
 
     def locate_events(self, timeline: Timeline) -> IntArray:
         """Return the events' shared pieces, own pieces, and slots in `N_FOLDS` weeks."""
-        return self.events.clock(timeline).locate(self.events.widths, N_FOLDS * _n_slots(timeline))
+        return self.events.clock(timeline).locate(self.events.widths, N_FOLDS * timeline.n_slots)
 
     def count_by_slot(self, timeline: Timeline, slots: IntArray) -> FloatArray:
         """Return the weight of the events in these slots, as ``(groups, folds, days, slots)``."""
-        size = N_FOLDS * _n_slots(timeline)
+        size = N_FOLDS * timeline.n_slots
         cells = slots if self.n_groups == 1 else self.events.groups * size + slots
         counts = sum_by(cells, self.events.weights, self.n_groups * size)
         return counts.reshape(self.n_groups, N_FOLDS, 7, -1)
@@ -78,7 +78,7 @@ class Tally:
         at_risk = self.at_risk
         if self.n_groups == 1:
             at_risk = _pooled(at_risk, timeline.pieces)
-        by_slot = np.zeros((self.n_groups, N_FOLDS * _n_slots(timeline)))
+        by_slot = np.zeros((self.n_groups, N_FOLDS * timeline.n_slots))
         arrays = (plain(each) for each in (at_risk.starts, at_risk.widths, at_risk.weights))
         lanes, groups = at_risk.clock(timeline).lanes, plain(at_risk.groups, np.int32)
         by_piece = loops.sum_exposures(timeline.tables, lanes, *arrays, groups, by_slot)
@@ -100,12 +100,6 @@ def _pooled(stretches: Stretches, pieces: Pieces) -> Stretches:
     times = np.append(stretches.starts, ends)
     order = np.argsort(times)
     weights = np.append(stretches.weights, -stretches.weights)[order].cumsum()[:-1]
-    weights[weights < 1e-9 * weights.max()] = (
-        0  # What the sum has left over, where none is at risk.
-    )
+    weights[weights < 1e-9 * weights.max()] = 0  # Left over by the sum, where none is at risk.
     zeros = np.zeros(len(weights), np.int32)
     return Stretches(zeros, times[order][:-1], np.diff(times[order]), weights, zeros)
-
-
-def _n_slots(timeline: Timeline) -> int:
-    return timeline.tables[2].shape[1] - 1

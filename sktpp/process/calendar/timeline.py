@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from sktpp._utils.arrays import (
-    Array,
     FloatArray,
     IntArray,
     ParallelArrays,
     StampArray,
+    plain,
     sum_by,
     take_or,
 )
@@ -34,11 +34,6 @@ _SLOW = 0.2
 """Below this level, a piece stretches a wait much as a pause does."""
 
 
-def plain(values: Any, dtype: Any = np.float64) -> Array:
-    """Return a contiguous, writable array, so that one compiled version of a loop serves all."""
-    return np.require(values, dtype, ["C", "W"])
-
-
 @dataclass(frozen=True, eq=False)
 class Timeline:
     """How fast working time passes for each sequence of `store`, at any time."""
@@ -54,6 +49,11 @@ class Timeline:
         is_plain = not calendar.has_cycles and calendar.encoder is None and store.pauses is None
         return None if is_plain or not len(store.ids) else cls(calendar, store, ticks, types)
 
+    @property
+    def n_slots(self) -> int:
+        """How many slots the week has; 1 if the speed does not follow it."""
+        return 1 if self.calendar.week is None else self.calendar.week.shape[1]
+
     @cached_property
     def pieces(self) -> Pieces:
         """The stretches with one level."""
@@ -68,8 +68,7 @@ class Timeline:
         if calendar.year is not None:
             seasons = calendar.year[pieces.half_months % HALF_MONTHS]
             levels *= np.where(pieces.half_months == NO_HALF_MONTH, 1.0, seasons)
-        week = calendar.week_table
-        n_slots = week.shape[1] - 1
+        week, n_slots = calendar.week_table, self.n_slots
         shifts = (pieces.offsets - FIRST_MONDAY - calendar.phase) * (n_slots / 7)
         per_unit = 1.0 if n_slots == 1 else self.store.clock.unit_in_days * n_slots / 7
         return np.column_stack([pieces.ends, levels, shifts]), pieces.n_shared, week, per_unit
@@ -77,14 +76,13 @@ class Timeline:
     @cached_property
     def longest_stop(self) -> float:
         """The longest time for which working time may stand nearly still: a week, and a pause."""
-        pieces, _, week, per_unit = self.tables
-        n_slots = week.shape[1] - 1
+        pieces, _, _, per_unit = self.tables
         is_slow = pieces[1:, 1] < _SLOW
         is_bounded = np.isfinite(pieces[1:, 0]) & np.isfinite(pieces[:-1, 0])
         slow = np.flatnonzero(is_slow & is_bounded)
         lengths = pieces[slow + 1, 0] - pieces[slow, 0]
         stops = sum_by(np.cumsum(np.diff(slow, prepend=-2) > 1), lengths)
-        return float(stops.max(initial=0)) + (n_slots / per_unit if n_slots > 1 else 0)
+        return float(stops.max(initial=0)) + (self.n_slots / per_unit if self.n_slots > 1 else 0)
 
     @cached_property
     def _sequence_lanes(self) -> IntArray:
@@ -162,7 +160,7 @@ class Timeline:
         """Return the working time between two stamps of each row, negative if `last` is earlier."""
         if np.array_equal(first, last):
             return np.zeros(len(rows))
-        starts = np.minimum(first, last) / clock.stamps_per_unit + self.ticks.step / 2
+        starts = self.ticks.middles(np.minimum(first, last), clock)
         waits = clock.between(first, last)
         working = WorkingClock(self, self.history_lanes(rows.sequence), starts)
         return np.sign(waits) * working.to_working(0.0, abs(waits))
@@ -238,7 +236,7 @@ class WorkingClock(ParallelArrays):
     def speeds(self, times: FloatArray) -> FloatArray:
         """Return how fast working time passes at these times."""
         pieces, _, week, _ = self.timeline.tables
-        shared, own, slots = self.locate(times, week.shape[1] - 1)
+        shared, own, slots = self.locate(times, self.timeline.n_slots)
         return pieces[shared, 1] * pieces[own, 1] * week[self.lanes[:, 0], slots.T, 0].T
 
     def locate(self, times: FloatArray, n_slots: int) -> IntArray:
