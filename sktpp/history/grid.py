@@ -6,7 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray, StampArray
+from sktpp._utils.arrays import (
+    CACHE_BLOCK,
+    Array,
+    BoolArray,
+    FloatArray,
+    IntArray,
+    StampArray,
+    slices,
+)
 
 # These thresholds, and those in the functions below, were chosen by hand.
 _SLACK = 2e-3
@@ -65,6 +73,10 @@ class Grid:
         if times.dtype.kind == "i" or not self.step:
             return self.floor(times) == times
         return abs(times - self.floor(times)) <= self._slack * self.step
+
+    def holds_all(self, times: StampArray) -> bool:
+        """Return whether all of these times, which may be very many, lie on the grid."""
+        return all(self.holds(times[block]).all() for block in slices(len(times), 4 * CACHE_BLOCK))
 
 
 def sample_positions(n_records: int) -> IntArray:

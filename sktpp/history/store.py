@@ -166,7 +166,7 @@ class Store(Stored):
         """Return the records with their times rounded down to a grid."""
 
         def round_times() -> Store:
-            times = self.times if grid.holds(self.times).all() else grid.floor(self.times)
+            times = self.times if grid.holds_all(self.times) else grid.floor(self.times)
             starts = grid.ceil(self.starts)
             starts = np.minimum(starts, take_or(times, self.heads, starts))
             return replace(self, times=times, starts=starts, ends=grid.floor(self.ends))

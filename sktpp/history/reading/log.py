@@ -206,7 +206,7 @@ def _round_to_resolution(
         return records, limits
     sample = records.stamps[sample_positions(len(records.stamps))]
     grid = Grid.through(sample, clock.grid(clock.step).step)
-    if grid.holds(records.stamps).all():
+    if grid.holds_all(records.stamps):
         return records, limits
     records = records.sorted()
     starts = {name: grid.floor(limits[name]) for name in ("start", "since") if name in limits}
