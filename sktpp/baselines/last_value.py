@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sktpp._utils.arrays import FloatArray, take_or
+from sktpp._utils.arrays import FloatArray
 from sktpp.base import BaseSeriesRegressor, Table
 
 
@@ -28,6 +28,6 @@ class LastValueRegressor(BaseSeriesRegressor):
         self.means_ = weights @ np.nan_to_num(targets) / (weights @ known)
 
     def _predict(self, table: Table, horizon: FloatArray) -> FloatArray:
-        values = table.rows.store.filled_values(self.sources_)
-        last = take_or(values, table.rows.latest, np.nan)
+        store, latest = table.rows.store, table.rows.latest
+        last = np.column_stack([store.last_values(latest, column) for column in self.sources_])
         return np.where(np.isnan(last), self.means_, last)

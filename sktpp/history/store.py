@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self, get_origin
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, Selection, StampArray, take_or
-from sktpp._utils.ragged import last_where, run_offsets
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, StampArray, take_or
+from sktpp._utils.ragged import run_offsets
 from sktpp._utils.storage import Stored
 from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, sample_positions
@@ -126,15 +126,18 @@ class Store(Stored):
         earlier = np.maximum(np.arange(len(self.times)) - 1, self.first_records)
         return self.clock.between(self.times[earlier], self.times)
 
-    def filled_values(self, columns: Selection | list[int]) -> FloatArray:
-        """Return some columns of `values`, each missing one replaced by the last shown before."""
-        values = self.values[:, columns]
-        is_missing = np.isnan(values)
-        earlier = last_where(~is_missing & ~self.hidden[:, None], self.first_records)
-        filled = values.copy()
-        records, places = np.nonzero(is_missing & (earlier >= 0))
-        filled[records, places] = values[earlier[records, places], places]
-        return filled
+    def last_values(self, records: IntArray, column: int) -> FloatArray:
+        """Return these records' values, a missing one replaced by the last shown before it."""
+        values = self.values[:, column]
+        found = take_or(values, records, np.nan)
+        missing = np.flatnonzero(np.isnan(found))
+        if len(missing):
+            later = records[missing]
+            shown = np.flatnonzero(~(np.isnan(values) | self.hidden))
+            earlier = take_or(shown, shown.searchsorted(later) - 1, -1)
+            is_own = earlier >= self.offsets[self.sequence_of(later.clip(0))]
+            found[missing[is_own]] = values[earlier[is_own]]
+        return found
 
     @cached_property
     def shown(self) -> IntArray:

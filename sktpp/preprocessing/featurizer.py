@@ -235,7 +235,7 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
                 for code, label in enumerate(labels):
                     yield f"{label}_lag_{lag}", codes == code
         for column, name in enumerate(self.value_names_):
-            filled = store.filled_values([column])[:, 0]
+            filled = store.last_values(np.arange(len(store.times)), column)
             lagged = np.full(len(rows), self.means_[column])
             for lag in range(1, self.n_lags + 1):
                 found = take_or(filled, records[lag - 1], np.nan)
