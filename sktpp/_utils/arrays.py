@@ -56,8 +56,11 @@ class ParallelArrays:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __getitem__(self, which: Any) -> Self:
-        parts = (getattr(self, name) for name in self.__dataclass_fields__)
-        return type(self)(*[each[which] if _is_array(each) else each for each in parts])
+        parts = [getattr(self, name) for name in self.__dataclass_fields__]
+        for place, part in enumerate(parts):
+            if hasattr(part, "__len__") or isinstance(part, ParallelArrays):
+                parts[place] = part[which]
+        return type(self)(*parts)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -65,12 +68,10 @@ class ParallelArrays:
         joined: list[Any] = []
         for name in cls.__dataclass_fields__:
             values = [getattr(part, name) for part in parts]
-            if isinstance(values[0], ParallelArrays):
+            if any(each is None for each in values):
+                joined.append(None)
+            elif isinstance(values[0], ParallelArrays):
                 joined.append(values[0].join(values))
             else:
                 joined.append(np.concatenate(values))
         return cls(*joined)
-
-
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "__len__") or isinstance(value, ParallelArrays)

@@ -40,11 +40,11 @@ def check_finishes(
         return
     is_terminal = endings.by_type == 1
     terminal = rows.store.schema.terminal
-    ours = types.types[is_terminal[:-1]]
     if terminal is not True and terminal:
-        is_theirs = types.types.isin(terminal)
+        is_theirs = np.array([each in terminal for each in types.types.tolist()], bool)
         if np.array_equal(is_theirs, is_terminal[:-1]):
             return
+        ours = types.types[is_terminal[:-1]]
         if np.any(is_theirs & ~is_terminal[:-1]):
             raise ValueError(
                 f"X was built with terminal={list(terminal)}, but the model was fitted with "
@@ -52,6 +52,7 @@ def check_finishes(
             )
     is_over = is_terminal[types.last_types(rows)]
     if is_over.any():
+        ours = types.types[is_terminal[:-1]]
         raise ValueError(
             f"The rows {preview(labels[is_over])} of X follow a type that finished a sequence in "
             f"training, so nothing can come next. Build X with terminal={ours.tolist()} too."
