@@ -35,7 +35,7 @@ lint: .venv/.lint
 	$(BIN)/lint-imports --no-cache
 
 benchmarks: .venv/.benchmarks
-	for name in main_job hawkes neural series forecast calendar scale methods; do \
+	for name in main_job hawkes neural series forecast calendar process_logs scale methods; do \
 		$(BIN)/python benchmarks/$$name.py || exit 1; \
 	done
 

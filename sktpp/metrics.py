@@ -29,9 +29,10 @@ from sktpp._utils.storage import Stored
 from sktpp.base import BasePointProcess
 from sktpp.history.checks import read_answered, read_targets, read_weights
 from sktpp.history.table import read_rows
-from sktpp.history.targets import make_target, scored_durations
+from sktpp.history.targets import make_target, scored_durations, whole_waits
 from sktpp.meta import unwrap
 from sktpp.process.labels import next_classes
+from sktpp.process.marks.answers import score_marks
 from sktpp.process.scoring import rescaled_gaps, score_per_event, share_correct
 
 
@@ -52,16 +53,19 @@ def log_likelihood(
     X: pd.DataFrame,
     y: Any = None,
     *,
-    part: Literal["both", "time", "type"] = "both",
+    part: Literal["both", "time", "type", "marks"] = "both",
     resolution: Any = None,
     sample_weight: Any = None,
 ) -> float:
     """Return the log-likelihood per event, or its `part` for the times or the types given them.
 
+    The part "marks" is that of the values and attributes given the types, which "both" leaves out.
     `resolution` is as in `score_samples`.
     """
-    one_of("both", "time", "type").check("part", part)
+    one_of("both", "time", "type", "marks").check("part", part)
     process, X = _process(model, X)
+    if part == "marks":
+        return score_marks(process.process_, X, y, sample_weight)
     score = partial(score_per_event, process.process_, X, y, sample_weight, resolution)
     if part == "type":
         return score() - score(with_types=False)
@@ -107,6 +111,31 @@ def type_diversity(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight:
     """Return how many types are predicted correctly at least once, as the VNTPP paper counts."""
     model, X, y, weights = _next_types(model, X, y, sample_weight)
     return len(set(y[(model.predict(X) == y) & (weights > 0)]))
+
+
+def path_similarity(
+    model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any = None
+) -> float:
+    """Return how like the true remaining types those of `predict_path` are, from 0 to 1.
+
+    That is one less their Damerau-Levenshtein distance over the longer length. It is averaged over
+    the waits of the sequences that finished.
+    """
+    from sktpp.process.paths import compare_paths  # It loads numba.
+
+    rows, kept = whole_waits(read_answered(X))
+    known = np.flatnonzero(rows.finishing >= 0)
+    if not len(known):
+        raise ValueError(
+            "No sequence of X finishes, so there is no path to score. Build it with terminal."
+        )
+    process, table = _process(model, X.iloc[kept[known]])
+    names = process.vocabulary_.class_names(rows.store)[rows.store.types]
+    bounds = zip(rows.stop[known], rows.finishing[known] + 1, strict=True)
+    alike = compare_paths(
+        process.predict_path(table).tolist(), [names[low:high] for low, high in bounds]
+    )
+    return float(np.average(alike, weights=read_weights(sample_weight, X)[kept[known]]))
 
 
 def _chance_of_being_seen(lengths: FloatArray, seen: BoolArray, weights: FloatArray) -> FloatArray:
@@ -338,7 +367,15 @@ def series_mae(model: Any, X: pd.DataFrame, y: Any = None, *, sample_weight: Any
     return series_errors(model, X, y, sample_weight=sample_weight)["mae"]
 
 
-_GAINS = (log_likelihood, accuracy, macro_f1, top_k_accuracy, type_diversity, coverage)
+_GAINS = (
+    log_likelihood,
+    accuracy,
+    macro_f1,
+    top_k_accuracy,
+    type_diversity,
+    path_similarity,
+    coverage,
+)
 _LOSSES = (
     time_rmse,
     time_mae,

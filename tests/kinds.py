@@ -38,6 +38,7 @@ class Kind:
         if is_for_events(estimator):
             log["when"] = log["when"].dt.floor(self.tick)
             log["size"] = rng.lognormal(size=len(log)).round(3)
+            log["owner"] = rng.choice(["ann", "bo", "cy", None], len(log))
             if self.has_finishes:
                 is_closing = (log.groupby("case").cumcount() == 9) & (log["case"] % 3 > 0)
                 log.loc[is_closing, "what"] = "z"
@@ -54,6 +55,7 @@ class Kind:
             columns["static"] = "plan"
         if is_for_events(estimator):
             columns["values"] = "size" if self.has_marks else None
+            columns["attributes"] = "owner" if self.has_marks else None
             columns["terminal"] = ["z"] if self.has_finishes else None
             columns["start"] = self.time(0) if self.has_start else None
         return columns

@@ -1,15 +1,18 @@
 """The fetchers, against a server on this machine."""
 
+import gzip
 import hashlib
 import threading
 from dataclasses import replace
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import pandas as pd
 import pytest
 
-from sktpp import datasets
+from sktpp import datasets, last_records, make_xy
 from sktpp.datasets import fetch_co2, fetchers
+from sktpp.datasets.process_logs import PROCESS_LOGS
 
 CONTENT = b"date,value\n2000-01-01,369.1\n2000-01-03,369.4\n"
 
@@ -62,3 +65,33 @@ def test_the_checksums_are_those_of_the_real_files(name, data_dir):
     assert hashlib.sha256((data_dir / source.name).read_bytes()).hexdigest() == source.sha256
     data = getattr(datasets, f"fetch_{name}")()
     assert data.records[data.columns["time"]].dtype.kind == ("f" if name == "pbc" else "M")
+
+
+XES = (
+    """<log xmlns="http://www.xes-standard.org/"><string key="concept:name" value="all"/>{}</log>"""
+)
+TRACE = """<trace><string key="concept:name" value="{0}"/><event>
+<string key="concept:name" value="open"/><string key="lifecycle:transition" value="step {0}"/>
+<string key="org:resource" value="007"/>
+<date key="time:timestamp" value="2010-01-13T08:40:25+02:00"/>
+</event></trace>"""
+
+
+def test_a_process_log_is_read_from_its_published_file(tmp_path, monkeypatch):
+    content = XES.format("".join(TRACE.format(case) for case in "edcba"))
+    (tmp_path / "Helpdesk.xes.gz").write_bytes(gzip.compress(content.encode()))
+    monkeypatch.setenv("SKTPP_DATA", str(tmp_path))
+    data = datasets.fetch_process_log("helpdesk")
+    first = ["e", pd.Timestamp("2010-01-13 07:40:25", tz="Europe/Rome"), "open+step e", "007"]
+    assert data.records.iloc[0, :4].tolist() == first
+    assert sorted(data.records["fold"]) == [0, 1, 2, 3, 4]
+    with pytest.raises(ValueError, match="name='bpi'.*bpi2012_o"):
+        datasets.fetch_process_log("bpi")
+
+
+@pytest.mark.parametrize("name", PROCESS_LOGS)
+def test_each_process_log_makes_a_table(name, data_dir):
+    data = datasets.fetch_process_log(name)
+    X, _ = make_xy(data.records, **data.columns, terminal=True)
+    assert len(X) == len(data.records) - data.records["case"].nunique()
+    assert set(last_records(X)) == set(data.records) - {"fold"}

@@ -44,6 +44,15 @@ def sum_by(groups: IntArray, values: Any, n_groups: int = 0) -> FloatArray:
     return np.asarray(np.bincount(groups, values, n_groups), np.float64)
 
 
+def pick(chances: FloatArray, uniforms: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Return the column that each uniform number picks, and how far into its chance it falls."""
+    reached = chances.cumsum(axis=1)
+    targets = (uniforms * reached[:, -1]).astype(reached.dtype)
+    columns = (reached >= targets[:, None]).argmax(axis=1)
+    cells = np.arange(len(columns)), columns
+    return columns, 1 - (reached[cells] - targets) / chances[cells]
+
+
 def slices(length: int, size: int) -> Iterator[slice]:
     """Cut ``range(length)`` into pieces of this size, or of 1 if that is less."""
     size = max(size, 1)

@@ -13,7 +13,9 @@ MAX_RECORDS = 10**9
 MAX_TYPES = 5_000
 """Models hold a number for each pair of types."""
 MAX_CATEGORIES = 200
-"""Each category of a covariate takes a column."""
+"""So many categories of a covariate, the commonest, take a column each."""
+MAX_LABELS = 100_000
+"""A model knows so many of an attribute's or a covariate's values by name."""
 
 
 def check_size(what: str, shape: tuple[int, ...], way_out: str, itemsize: int = 8) -> None:

@@ -92,6 +92,7 @@ def upgrade(cls: type, state: Any) -> Attributes:
 
 def _upgrade_store(state: Attributes) -> None:
     state["watch_ends"] = np.where(state["finished"], state["clock"].never, state["ends"])
+    state["attributes"] = np.zeros((len(state["times"]), 0), np.int32)
 
 
 def _upgrade_rows(state: Attributes) -> None:
@@ -113,10 +114,22 @@ def _upgrade_process(state: Attributes) -> None:
     """Say how the process reads a clock. Only models of the gaps had a resolution."""
     if "mean_gap_" not in state:
         return
+    _upgrade_marks(state)
     room_share = 0.5 if "resolution_" in state else None
     step = state.setdefault("resolution_", 0.0)
     resolution = find_class("Resolution")(step)
     state["_tick_rule_"] = find_class("TickRule")(resolution, state["mean_gap_"], room_share, step)
+
+
+def _upgrade_marks(state: Attributes) -> None:
+    """Keep each value's quantiles by class, on which a sequence then had no effect."""
+    quantiles = state.pop("mark_quantiles_", np.zeros((0, 0, 0))).swapaxes(0, 1)
+    amounts = tuple(
+        find_class("Amount")(name, own.copy(), not np.any(np.nan_to_num(own) % 1))
+        for name, own in zip(state.get("value_names_", ()), quantiles, strict=False)
+    )
+    if amounts:
+        state["marks_"] = find_class("Marks")(amounts)
 
 
 def _upgrade_filter(state: Attributes) -> None:
@@ -136,7 +149,7 @@ def _upgrade_filter(state: Attributes) -> None:
 
 def _upgrade_featurizer(state: Attributes) -> None:
     if "_names_" in state:
-        state.update(_event_column_=None, _knows_silence_=True)
+        state.update(_event_column_=None, _knows_silence_=True, _codebooks_=[])
 
 
 def _upgrade_grid(state: Attributes) -> None:
@@ -149,7 +162,9 @@ _ADDED: dict[str, Attributes] = {
     "MarkovRenewalEstimator": {"calendar": False},
     "PoissonEstimator": {"calendar": False},
     "MixtureHead": {"stride": 1.0},
-    "Network": {"pace": 1.0},
+    "Embedding": {"attributes": None},
+    "Network": {"pace": 1.0}
+    | dict.fromkeys(["categories", "dating", "marks", "finish", "remaining"]),
     "Tracker": {"tail_size": 0.0, "is_restless": False},
 }
 """Attributes that came later, with the values at which a class acts as it did."""

@@ -1,6 +1,6 @@
 """What every estimator shares: checked parameters, an all-or-nothing fit, and its table's form."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import wraps
 from typing import Any, ClassVar, cast
@@ -54,6 +54,9 @@ class TableEstimator(Stored, BaseEstimator):
     """Whether the model reads covariates. If not, a table that has some is refused."""
     _uses_values: ClassVar[bool] = False
     """Whether it reads the records' values, which later tables must then have too."""
+    _uses_attributes: ClassVar[bool] = False
+    """The same for their attributes."""
+    attribute_names_: tuple[Hashable, ...] = ()
     _clock_: Clock | None = None
     """The training table's clock, if the model has seen one."""
 
@@ -97,7 +100,9 @@ class TableEstimator(Stored, BaseEstimator):
         self._clock_ = rows.store.clock
         self.unit_ = rows.store.clock.unit
         self.value_names_ = rows.store.schema.values
-        self.covariates_ = CovariateEncoder({name: X[name].iloc[used] for name in names})
+        self.attribute_names_ = rows.store.schema.attributes
+        columns = {name: X[name].iloc[used] for name in names}
+        self.covariates_ = CovariateEncoder(columns, rows.sequence[used])
 
     def _to_table(self, X: pd.DataFrame, rows: Rows) -> Table:
         """Return `X`, whose rows these are, in the form of the training table."""
@@ -106,6 +111,8 @@ class TableEstimator(Stored, BaseEstimator):
             unit = rows.store.clock.unit if unit is None else unit
         clock = in_training_zone(rows.store.clock, self._clock_, self._reads_calendar)
         table = Table.of(rows, self.covariates_.transform(X), clock, unit)
+        if self._uses_attributes:
+            rows.store.check_attributes(self.attribute_names_)
         if not (self._uses_values and hasattr(self, "n_features_in_")):
             return table
         store = table.rows.store.with_values(self.value_names_)

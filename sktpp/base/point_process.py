@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from sktpp._utils.arrays import Array, FloatArray, IntArray
+from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray
 from sktpp._utils.limits import allocate, check_size
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import NONE, PROBABILITY, Seed, as_tuple, list_of
@@ -24,11 +24,13 @@ from sktpp.process.endings import Endings
 from sktpp.process.fitted import Dynamics, FittedProcess
 from sktpp.process.hazard import Hazard, State
 from sktpp.process.labels import read_labels
-from sktpp.process.marks import learn_marks
+from sktpp.process.marks.answers import predict_marks
+from sktpp.process.marks.model import Marks
+from sktpp.process.remaining import RemainingBins, predict_directly
 from sktpp.process.resolution import Resolution, TickRule
 from sktpp.process.scoring import score_per_event, score_rows
 from sktpp.process.simulation import MAX_EVENTS, Simulator
-from sktpp.process.summaries import count_events, sample_records, share_stopped, wait_to_finish
+from sktpp.process.summaries import count_events, sample_records, share_stopped, wait_to_arrive
 from sktpp.process.table import Table
 from sktpp.process.ticks import Ticks, centred_in_ticks, time_watched, total_wait
 from sktpp.process.vocabulary import Vocabulary
@@ -78,7 +80,8 @@ class BasePointProcess(TableEstimator, ABC):
     # A model that was built from parameters has learned none of these.
     calendar_ = Calendar()
     endings_: Endings | None = None
-    mark_quantiles_: FloatArray = np.zeros((0, 0, 0))
+    marks_ = Marks()
+    remaining_bins_: RemainingBins | None = None
     _event_column_: tuple[Hashable] | None = None
     _knows_openings_ = True
 
@@ -117,7 +120,7 @@ class BasePointProcess(TableEstimator, ABC):
 
     @property
     def _reads_dates(self) -> bool:
-        """Whether `State.after` wants the simulated events' days on the wall clock."""
+        """Whether `State.after_events` wants the simulated events' days on the wall clock."""
         return False
 
     @property
@@ -145,7 +148,7 @@ class BasePointProcess(TableEstimator, ABC):
             self._tick_rule_,
             self.vocabulary_,
             self.endings_,
-            self.mark_quantiles_,
+            self.marks_,
             self.calendar_,
         )
 
@@ -172,10 +175,12 @@ class BasePointProcess(TableEstimator, ABC):
         weights = weights[owners]
         is_warm = hasattr(self, "vocabulary_")
         table, classes = self._learn_events(table, labels, weights, is_warm)
-        order = table.rows.order()
-        self._fit_on_calendar(table[order], classes[order], weights[order], is_warm)
         self.endings_ = Endings.learn(table.rows, weights, self.vocabulary_)
-        self.mark_quantiles_ = learn_marks(table.rows, classes, len(self.classes_))
+        order = table.rows.order()
+        table, classes, weights = table[order], classes[order], weights[order]
+        if not (is_warm and self._uses_attributes):  # Such a model is bound to their codes.
+            self.marks_ = Marks.learn(table.rows, classes, self.vocabulary_)
+        self._fit_on_calendar(table, classes, weights, is_warm)
         return self
 
     def _fit_on_calendar(
@@ -294,6 +299,13 @@ class BasePointProcess(TableEstimator, ABC):
         times = table.to_user_times(slice(None), waits, on_ticks=quantile is not None)
         return pd.Series(times.array, index=X.index, name=table.rows.store.schema.time)
 
+    def predict_marks(self, X: pd.DataFrame) -> pd.DataFrame:
+        """Return the marks of each row's next event, under the log's names and `X`'s index.
+
+        A value is the mean, given that it is not missing. An attribute is the likeliest.
+        """
+        return predict_marks(self.process_, X)
+
     def survival(self, X: pd.DataFrame, waits: Any) -> FloatArray:
         """Return the chance of silence for `waits` after the cutoff, as ``(rows, waits)``.
 
@@ -362,7 +374,7 @@ class BasePointProcess(TableEstimator, ABC):
             pass ``sequence="continuation", start="start", end="end"`` to `make_xy`.
         """
         simulator = Simulator(self.process_, n_samples, max_events, is_stratified=False)
-        return sample_records(simulator, X, horizon, random_state, self.value_names_)
+        return sample_records(simulator, X, horizon, random_state)
 
     def forecast(
         self,
@@ -428,41 +440,87 @@ class BasePointProcess(TableEstimator, ABC):
         For any event, the default, this is exactly one minus `survival`. Otherwise it is simulated.
         """
         process = self.process_
-        wanted = pd.Index(as_tuple(event), dtype=object)
-        stop_at = process.vocabulary.classes.isin(wanted)
+        stop_at = self._read_event(event)
         simulator = Simulator(process, n_samples, max_events, stop_at=stop_at)
         table, horizon = process.read_horizon(X, horizon)
-        if not wanted.isin(self.classes_).all() or not (event is None or len(wanted)):
-            raise ValueError(f"Got event={event!r}. Choose from {preview(self.classes_, 20)}.")
-        if event is None or stop_at.all():
+        if stop_at is None or stop_at.all():
             return 1 - process.survival(table, horizon[:, None])[:, 0]
         stream = simulator.run(table, horizon, X.index, random_state)
         return share_stopped(stream, len(X), n_samples, stop_at)
+
+    def _read_event(self, event: Any) -> BoolArray | None:
+        """Return which classes the argument `event` names."""
+        if event is None:
+            return None
+        wanted = pd.Index(as_tuple(event), dtype=object)
+        if not (len(wanted) and wanted.isin(self.classes_).all()):
+            raise ValueError(f"Got event={event!r}. Choose from {preview(self.classes_, 20)}.")
+        return self.vocabulary_.classes.isin(wanted)
+
+    def _require_finishes(self) -> None:
+        if self.endings_ is None or not self.endings_.by_type.any():
+            raise ValueError(
+                "The model has seen no sequence finish. Refit it on a table made with "
+                "terminal=[<types>] or terminal=True."
+            )
 
     def predict_remaining(
         self,
         X: pd.DataFrame,
         quantile: Any = None,
         *,
+        event: Any = None,
         n_samples: int = 200,
         random_state: Seed = 0,
         max_events: int = MAX_EVENTS,
     ) -> FloatArray:
         """Return the wait until each row's sequence finishes: the mean, or a quantile.
 
-        A list of quantiles gives a column each. The wait is conditional on a finish: every path
-        is made to go on, and weighted by the chance that it does. The wait is infinite if no
+        A list of quantiles gives a column each. With `event`, a class or a list, this is the wait
+        until the first of those instead. Otherwise the model must have been fitted with `terminal`.
+        The wait is conditional on its end coming, and infinite if that cannot come.
+
+        A neural process with `shortcuts` learns the wait until the finish directly, so it may
+        differ a little from what `sample` shows. All else is simulated: every path is made to go
+        on, and weighted by the chance that it does.
+        """
+        process = self.process_
+        stop_at = self._read_event(event)
+        simulator = Simulator(process, n_samples, max_events, must_continue=True, stop_at=stop_at)
+        table, horizon = process.read_horizon(X, np.inf)
+        (NONE | PROBABILITY | list_of(PROBABILITY)).check("quantile", quantile)
+        if stop_at is None:
+            self._require_finishes()
+        if stop_at is None and self.remaining_bins_ is not None:
+            waits = predict_directly(process, self.remaining_bins_, table, quantile)
+        else:
+            stream = simulator.run(table, horizon, X.index, random_state)
+            waits = wait_to_arrive(stream, len(X), n_samples, quantile, stop_at)
+        waits = table.to_user_waits(waits)
+        return waits if np.ndim(quantile) else waits[:, 0]
+
+    def predict_path(
+        self,
+        X: pd.DataFrame,
+        *,
+        n_samples: int = 20,
+        random_state: Seed = 0,
+        max_events: int = MAX_EVENTS,
+    ) -> pd.Series:
+        """Return a tuple of each row's likeliest remaining types, the finishing one included.
+
+        Of `n_samples` simulated paths, it is the one most like the others. That is the commonest
+        where one dominates, and a typical one where hardly two are the same. It is empty if no
         finish can come. The model must have been fitted on a table with `terminal`.
         """
+        from sktpp.process.paths import central_paths  # It loads numba.
+
         process = self.process_
         simulator = Simulator(process, n_samples, max_events, must_continue=True)
         table, horizon = process.read_horizon(X, np.inf)
-        (NONE | PROBABILITY | list_of(PROBABILITY)).check("quantile", quantile)
-        if process.endings is None or not process.endings.by_type.any():
-            raise ValueError(
-                "The model has seen no sequence finish. Refit it on a table made with "
-                "terminal=[<types>] or terminal=True."
-            )
+        self._require_finishes()
         stream = simulator.run(table, horizon, X.index, random_state)
-        waits = table.to_user_waits(wait_to_finish(stream, len(X), n_samples, quantile))
-        return waits if np.ndim(quantile) else waits[:, 0]
+        paths = [
+            tuple(self.classes_[each].tolist()) for each in central_paths(stream, len(X), n_samples)
+        ]
+        return pd.Series(paths, X.index, object, table.rows.store.schema.event)

@@ -11,6 +11,7 @@ from sktpp.datasets.fetchers import (
     fetch_sepsis,
 )
 from sktpp.datasets.generators import make_hawkes, make_synthetic, make_tickets
+from sktpp.datasets.process_logs import fetch_process_log
 
 __all__ = [
     "fetch_bike_sharing",
@@ -19,6 +20,7 @@ __all__ = [
     "fetch_helpdesk",
     "fetch_inem",
     "fetch_pbc",
+    "fetch_process_log",
     "fetch_san_jacinto",
     "fetch_sepsis",
     "make_hawkes",

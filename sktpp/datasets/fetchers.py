@@ -13,6 +13,12 @@ HOST = "https://raw.githubusercontent.com"
 Folder = str | os.PathLike[str] | None
 
 
+def local_copy(name: str) -> Path | None:
+    """Return the file of this name in the folder ``SKTPP_DATA``, if there is one."""
+    folder = os.environ.get("SKTPP_DATA")
+    return Path(folder, name) if folder and Path(folder, name).exists() else None
+
+
 @dataclass(frozen=True)
 class Source:
     """A file's local `name`, its place on `HOST` as repository, commit and path, and its makers."""
@@ -27,23 +33,25 @@ class Source:
         """Where the file is downloaded from."""
         return f"{HOST}/{self.place}"
 
-    def read(self, data_home: Folder, **options: Any) -> pd.DataFrame:
-        """Read the file from ``SKTPP_DATA``, or else from the cache, downloading it if need be."""
-        local = os.environ.get("SKTPP_DATA")
-        if local and Path(local, self.name).exists():
-            return pd.read_csv(Path(local, self.name), **options)
+    def find(self, data_home: Folder) -> Path:
+        """Return the file in ``SKTPP_DATA``, or else in the cache, downloading it if need be."""
+        if local := local_copy(self.name):
+            return local
         import pooch
 
         folder = data_home or pooch.os_cache("sktpp")
         try:
-            path = pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, folder)
+            return Path(pooch.retrieve(self.url, f"sha256:{self.sha256}", self.name, folder))
         except OSError as error:
             raise OSError(
                 f"Could not download {self.name} ({type(error).__name__}). If this machine is "
                 f"offline, get {self.url} elsewhere, save it as {self.name} in a folder, and set "
                 "the environment variable SKTPP_DATA to that folder."
             ) from error
-        return pd.read_csv(path, **options)
+
+    def read(self, data_home: Folder, **options: Any) -> pd.DataFrame:
+        """Read the file as a table in text."""
+        return pd.read_csv(self.find(data_home), **options)
 
     def bunch(self, records: pd.DataFrame, **columns: Any) -> Bunch:
         """Return the records with their credit and the arguments that `make_xy` needs."""

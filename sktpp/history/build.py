@@ -1,10 +1,12 @@
 """`make_xy` and `make_x`: from a log to a table with one row per prediction."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
 from sktpp._utils.arrays import FloatArray
 from sktpp._utils.messages import preview
@@ -15,7 +17,7 @@ from sktpp.history.labels import free_name, take_labels
 from sktpp.history.reading.bounds import Timing
 from sktpp.history.reading.log import Log, as_frame, read_log
 from sktpp.history.rows import Rows
-from sktpp.history.store import Schema, Target
+from sktpp.history.store import AfterTerminal, Schema, Target
 from sktpp.history.table import RESERVED, read_rows
 from sktpp.history.targets import make_target
 
@@ -27,11 +29,13 @@ def make_xy(
     sequence: Hashable | None = None,
     event: Hashable | None = None,
     values: Any = None,
+    attributes: Any = None,
     static: Any = None,
     target: Target | None = None,
     start: Any = None,
     end: Any = None,
     terminal: Any = None,
+    after_terminal: AfterTerminal = "raise",
     cutoffs: Any = None,
     horizon: Any = None,
     unit: Any = None,
@@ -53,7 +57,9 @@ def make_xy(
     event : column, optional
         The event type. Without it all events are of type 0.
     values : column or list of columns, optional
-        Numbers: what a series measures, or else marks of the events, which are inputs only.
+        Numbers: what a series measures, or else marks of the events, such as their amounts.
+    attributes : column or list of columns, optional
+        Categorical marks of each record, such as its owner. They may have any number of values.
     static : column or list of columns, optional
         Covariates, copied to `X` as last known at each row's cutoff. One named like a column of
         the table's own gets an underscore, as in `horizon_`.
@@ -70,6 +76,9 @@ def make_xy(
         Several event sequences need it, unless all are finished.
     terminal : list of event types or True, optional
         Types that finish a sequence. True says that each sequence's last record finished it.
+    after_terminal : {"raise", "drop", "reopen"}, default="raise"
+        What to do with a record after a terminal one. "reopen" begins a new spell with it, which
+        keeps the sequence's history. That record is given, and each spell has its own finish.
     cutoffs : list of times, optional
         Times at which every open sequence gets a row, as `TemporalSplit` needs.
     horizon : number, duration or list of them, optional
@@ -107,6 +116,7 @@ def make_xy(
     ([0, 1, 2, 4], ['a', 'b', 'a', nan])
     """
     schema = _make_schema(time, sequence, event, values, target, terminal, horizon)
+    schema = _with_spells(_with_attributes(schema, attributes), after_terminal)
     if schema.target == "count" and (cutoffs is None or horizon is None):
         raise ValueError("target='count' needs cutoffs=[...] and horizon, which set the windows.")
     if schema.target == "remaining" and not schema.terminal:
@@ -150,10 +160,12 @@ def make_x(
     sequence: Hashable | None = None,
     event: Hashable | None = None,
     values: Any = None,
+    attributes: Any = None,
     static: Any = None,
     target: Target | None = None,
     start: Any = None,
     terminal: Any = None,
+    after_terminal: AfterTerminal = "raise",
     unit: Any = None,
     as_of: Any = None,
     horizon: Any = None,
@@ -166,7 +178,9 @@ def make_x(
 
     Parameters
     ----------
-    records, time, sequence, event, values, static, target, start, terminal, unit, resolution, since
+    records, time, sequence, event, values, attributes, static, target, start
+        As in `make_xy`.
+    terminal, after_terminal, unit, resolution, since
         As in `make_xy`.
     pauses, schedule : DataFrame, optional
         As in `make_xy`, for the past and for the time to predict.
@@ -182,6 +196,7 @@ def make_x(
         As from `make_xy`, but without outcomes.
     """
     schema = _make_schema(time, sequence, event, values, target, terminal, horizon)
+    schema = _with_spells(_with_attributes(schema, attributes), after_terminal)
     if schema.target == "values" and horizon is None:
         raise ValueError(
             "A series needs horizon: say how far ahead to predict, such as horizon=1. "
@@ -256,6 +271,29 @@ def _make_schema(
             "terminal=True if each sequence's last record finished it."
         )
     return Schema(time, sequence, event, names, target, terminal)
+
+
+def _with_attributes(schema: Schema, attributes: Any) -> Schema:
+    names = as_tuple(attributes)
+    for place, name in enumerate(names):
+        if is_hashable(name) and name in (*schema.columns, *names[:place]):
+            raise ValueError(
+                f"Got attributes={list(names)}, but {name!r} is in use already. Name each column "
+                "once, as the time, the sequence, the event, a value or an attribute."
+            )
+    return replace(schema, attributes=names) if names else schema
+
+
+def _with_spells(schema: Schema, after_terminal: AfterTerminal) -> Schema:
+    one_of(*get_args(AfterTerminal)).check("after_terminal", after_terminal)
+    if after_terminal == "raise":
+        return schema
+    if schema.terminal is True or not schema.terminal:
+        raise ValueError(
+            f"Got after_terminal={after_terminal!r}, but no type is terminal. Name the types that "
+            "finish a sequence in terminal=[...], or leave after_terminal out."
+        )
+    return replace(schema, after_terminal=after_terminal)
 
 
 def _read_horizons(log: Log, horizon: Any) -> FloatArray:

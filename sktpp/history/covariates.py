@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from sktpp._utils.arrays import Array, FloatArray, take_or
+from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray, take_or
 from sktpp._utils.limits import MAX_CATEGORIES, check_size
 from sktpp._utils.messages import preview
 from sktpp._utils.scaling import standardise
 from sktpp._utils.storage import Stored
-from sktpp.history.labels import as_text, is_missing, match_labels
+from sktpp.history.codebook import Codebook
+from sktpp.history.labels import MOST_COMPARED, as_text, is_missing, match_labels
 from sktpp.history.reading.codes import check_spellings, single_labels
 from sktpp.history.reading.columns import NUMERIC, read_values
 from sktpp.history.table import COLUMN_TRANSFORMER, covariate_names
@@ -37,23 +38,32 @@ class _Number(Stored):
 
 @dataclass(frozen=True)
 class _Category(Stored):
-    """One indicator per level seen in training. An unseen level sets none."""
+    """One indicator per level seen in training. An unseen level sets none.
+
+    Of more than `MAX_CATEGORIES`, only the commonest have one, and a network embeds the `codebook`.
+    """
 
     name: Hashable
     levels: tuple[Hashable, ...]
     flags_missing: bool
+    codebook: Codebook | None = None
 
-    def encode(self, X: pd.DataFrame, is_scaled: bool) -> list[Array]:
+    def codes(self, X: pd.DataFrame) -> tuple[IntArray, BoolArray]:
+        """Return each cell's position among the known levels, or -1, and whether it is missing."""
         with single_labels(X[self.name]):
             codes, found = pd.factorize(X[self.name])
         found = pd.Index(np.asarray(found, object))
         is_blank = take_or(is_missing(found), codes, True)
-        codes = take_or(match_labels(found, pd.Index(self.levels), self.name), codes, -1)
+        known = pd.Index(self.levels) if self.codebook is None else self.codebook.labels
+        return take_or(match_labels(found, known, self.name), codes, -1), is_blank
+
+    def encode(self, X: pd.DataFrame, is_scaled: bool) -> list[Array]:
+        codes, is_blank = self.codes(X)
         missing = [is_blank & (codes < 0)] if self.flags_missing else []
         return [codes == level for level in range(len(self.levels))] + missing
 
 
-def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
+def _learn(name: Hashable, column: pd.Series, sequences: IntArray) -> _Number | _Category:
     kind = infer_dtype(column, skipna=True)
     if kind in NUMERIC or column.isna().all():
         known = read_values(column.dropna().to_frame(name), [name])
@@ -78,22 +88,47 @@ def _learn(name: Hashable, column: pd.Series) -> _Number | _Category:
             f"{preview(levels[np.asarray(has_comma, bool)], 3)}. Read them with read_csv's "
             "decimal=',' or thousands=',', or keep them as labels with .astype('category')."
         )
-    if len(levels) > MAX_CATEGORIES:
+    if not is_declared and len(levels) <= MOST_COMPARED:
+        check_spellings(column, levels, "categories")
+    flags_missing = bool(column.hasnans or blank.any())
+    if len(levels) <= MAX_CATEGORIES:
+        return _Category(name, tuple(levels), flags_missing)
+    codebook = Codebook.learn(name, levels.get_indexer(column.astype(object)), levels, sequences)
+    if not len(codebook):
         raise ValueError(
             f"The covariate {name!r} has {len(levels):,} categories, such as {preview(levels, 3)}, "
-            f"but the limit is {MAX_CATEGORIES}. Drop it if it is an id, or encode it in a "
-            "ColumnTransformer, for example with OneHotEncoder(max_categories=...)."
+            "and none of them recurs in another sequence. Nothing can be learned from an id, so "
+            "drop it."
         )
-    if not is_declared:
-        check_spellings(column, levels, "categories")
-    return _Category(name, tuple(levels), bool(column.hasnans or blank.any()))
+    return _Category(name, tuple(codebook.labels[:MAX_CATEGORIES]), flags_missing, codebook)
 
 
 class CovariateEncoder(Stored):
     """Numbers are standardised and categories one-hot encoded, as learned from `columns`."""
 
-    def __init__(self, columns: Mapping[Hashable, pd.Series]) -> None:
-        self.codecs = [_learn(name, column) for name, column in columns.items()]
+    def __init__(
+        self, columns: Mapping[Hashable, pd.Series], sequences: IntArray | None = None
+    ) -> None:
+        """Take the columns, and each cell's sequence if they have any."""
+        self.codecs = [
+            _learn(name, column, np.zeros(len(column), np.intp) if sequences is None else sequences)
+            for name, column in columns.items()
+        ]
+
+    @property
+    def _embedded(self) -> list[tuple[_Category, Codebook]]:
+        categories = (each for each in self.codecs if isinstance(each, _Category))
+        return [(each, each.codebook) for each in categories if each.codebook is not None]
+
+    @property
+    def n_labels(self) -> tuple[int, ...]:
+        """How many values are known of each covariate that has too many for a column each."""
+        return tuple(len(codebook) for _, codebook in self._embedded)
+
+    def codes(self, X: pd.DataFrame) -> IntArray:
+        """Return those covariates' codes, -1 where unknown, as columns."""
+        columns = [codec.codes(X)[0] for codec, _ in self._embedded]
+        return np.column_stack(columns) if columns else np.zeros((len(X), 0), np.int32)
 
     def _names_and_scales(self) -> Iterator[tuple[str, float]]:
         for codec in self.codecs:

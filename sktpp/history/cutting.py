@@ -41,6 +41,8 @@ def event_rows(log: Log) -> Rows:
         last = offsets[1:][is_silent] - 1
         rows.outcome[last] = CENSORED
         rows.until[last] = log.end[is_silent]
+    if store.schema.after_terminal == "reopen":  # A spell's first record is given.
+        rows = rows[~rows.is_between_spells]
     if log.since is not None:
         rows = _rows_since(rows, log.since.take(rows.sequence))
     return _split_at_cutoffs(rows) if len(store.cutoffs) and len(rows) else rows
@@ -130,7 +132,13 @@ def count_rows(log: Log, horizons: FloatArray) -> tuple[Rows, FloatArray]:
     search = partial(search_runs, store.times, firsts[sequence], stops[sequence], side="right")
     stop, outcome = search(cutoff).astype(np.int32), search(until).astype(np.int32)
     knows_tick, ignored = np.ones(len(stop), bool), np.zeros(len(stop), bool)
-    return Rows(store, sequence, stop, cutoff, outcome, until, knows_tick, ignored), horizon
+    rows = Rows(store, sequence, stop, cutoff, outcome, until, knows_tick, ignored)
+    if store.schema.after_terminal != "reopen":
+        return rows, horizon
+    finishing = rows.finishing  # A period counts the events of the spell that is open at its start.
+    rows.outcome[:] = np.where(finishing < 0, outcome, np.minimum(outcome, finishing + 1))
+    is_open = ~rows.is_between_spells
+    return rows[is_open], horizon[is_open]
 
 
 def _period_ends(

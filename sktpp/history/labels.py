@@ -50,6 +50,14 @@ def appearance(labels: pd.Index) -> pd.Index:
     return pd.Index(seen, dtype=object)
 
 
+def plain_labels(labels: pd.Index) -> pd.Index:
+    """Return labels in the NumPy dtype that scikit-learn would give them."""
+    if isinstance(labels.dtype, np.dtype):
+        return labels
+    array = np.asarray(labels)
+    return pd.Index(array, dtype=array.dtype)
+
+
 def match_labels(found: pd.Index, known: pd.Index, name: Hashable) -> IntArray:
     """Return each label's position among those of training, or -1. A respelt one is refused."""
     places = known.get_indexer(found)

@@ -150,6 +150,18 @@ class Rows(Stored):
         counts[tied] = self.stop[tied] - earliest
         return counts
 
+    @property
+    def finishing(self) -> IntArray:
+        """Position of the record that finishes each row's sequence or spell, or -1 if none does."""
+        records = np.append(self.store.finishing_records, len(self.store.times))
+        found = records[records[:-1].searchsorted(self.stop)]
+        return np.where(found < self.store.offsets[self.sequence + 1], found, -1)
+
+    @property
+    def is_between_spells(self) -> BoolArray:
+        """Which rows' last record is a finish."""
+        return np.isin(self.latest, self.store.finishing_records)
+
     def with_outcomes(self) -> Self:
         """Return rows that know their outcomes too."""
         past_outcome = self.outcome if self.store.schema.target == "count" else self.outcome + 1

@@ -17,6 +17,7 @@ from sktpp.history.labels import take_labels
 from sktpp.history.timetable import Timetable, join_timetables
 
 Target = Literal["event", "gap", "remaining", "count", "values"]
+AfterTerminal = Literal["raise", "drop", "reopen"]
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class Schema(Stored):
     values: tuple[Hashable, ...]
     target: Target
     terminal: tuple[Hashable, ...] | Literal[True]
+    attributes: tuple[Hashable, ...] = ()
+    after_terminal: AfterTerminal = "raise"
 
     @property
     def columns(self) -> tuple[Hashable, ...]:
         """The names of the columns that these take up."""
-        return self.time, self.sequence, self.event, *self.values
+        return self.time, self.sequence, self.event, *self.values, *self.attributes
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Store(Stored):
     """Measurements or marks; NaN where missing. Of shape (n_records, n_values)."""
     logged: Annotated[FloatArray, Field("record", np.zeros((0, 0)), blank=np.nan, is_input=False)]
     """The values before any transformer, which are what outcomes hold."""
+    attributes: Annotated[IntArray, Field("record", np.zeros((0, 0), np.int32), blank=-1)]
+    """Positions in `attribute_labels`; -1 where missing. Of shape (n_records, n_attributes)."""
     hidden: Annotated[BoolArray, Field("record", np.zeros(0, bool))]
     """Records that a history shows only as its latest."""
     labels: Annotated[pd.Index, Field("record", pd.RangeIndex(0), is_input=False)]
@@ -84,6 +89,8 @@ class Store(Stored):
     """Stamps at which every open sequence has a row."""
     pauses: Timetable | None = None
     schedule: Timetable | None = None
+    attribute_labels: tuple[pd.Index, ...] = ()
+    """Each attribute's values."""
 
     @property
     def is_series(self) -> bool:
@@ -109,6 +116,13 @@ class Store(Stored):
     def tails(self) -> IntArray:
         """For each sequence, the position of its last record, or -1."""
         return np.where(np.diff(self.offsets) > 0, self.offsets[1:] - 1, -1)
+
+    @cached_property
+    def finishing_records(self) -> IntArray:
+        """Positions of the records that finish a sequence, or a spell of one that reopens."""
+        if self.schema.after_terminal == "reopen":
+            return np.flatnonzero(self.vocabulary.isin(self.schema.terminal)[self.types])
+        return self.tails[self.finished]
 
     @property
     def sample_times(self) -> StampArray:
@@ -192,6 +206,19 @@ class Store(Stored):
             self, schema=schema, values=self.values[:, order], logged=self.logged[:, order]
         )
 
+    def check_attributes(self, names: tuple[Hashable, ...]) -> None:
+        """Refuse records whose attributes are not those that a fitted model reads."""
+        if set(self.schema.attributes) != set(names):
+            raise ValueError(
+                f"The table has attributes={list(self.schema.attributes)}, but the estimator was "
+                f"fitted with attributes={list(names)}. Build both tables with the same attributes."
+            )
+
+    def attribute(self, name: Hashable) -> tuple[IntArray, pd.Index]:
+        """Return an attribute's codes and labels."""
+        column = self.schema.attributes.index(name)
+        return self.attributes[:, column], self.attribute_labels[column]
+
     def sequence_of(self, records: IntArray) -> IntArray:
         """Return the position of each of these records' sequence."""
         return np.searchsorted(self.offsets, records, side="right") - 1
@@ -206,6 +233,9 @@ class Store(Stored):
         if self.schema.event is not None:
             columns[self.schema.event] = self.vocabulary.take(self.types[records])
         columns.update(zip(self.schema.values, self.values[records].T, strict=True))
+        for name in self.schema.attributes:
+            codes, labels = self.attribute(name)
+            columns[name] = take_labels(labels, codes[records])
         return pd.DataFrame(columns, index=self.labels[records])
 
 
@@ -232,10 +262,14 @@ def concat_stores(stores: Sequence[Store]) -> Store:
     clock = _common_clock(stores)
     stores = [store.on(clock) for store in stores]
     parts = {name: [getattr(store, name) for store in stores] for name in STORE_FIELDS}
-    vocabulary = _join([store.vocabulary for store in stores]).unique()
-    parts["types"] = [
-        vocabulary.get_indexer(store.vocabulary).astype(np.int32)[store.types] for store in stores
-    ]
+    parts["types"], vocabulary = _recode([(store.types, store.vocabulary) for store in stores])
+    parts["attributes"] = [np.empty_like(store.attributes) for store in stores]
+    attribute_labels = []
+    for column, name in enumerate(stores[0].schema.attributes):
+        recoded, labels = _recode([store.attribute(name) for store in stores])
+        attribute_labels.append(labels)
+        for whole, codes in zip(parts["attributes"], recoded, strict=True):
+            whole[:, column] = codes
     sizes = np.array([len(store.ids) for store in stores])
     return replace(
         stores[0],
@@ -243,9 +277,17 @@ def concat_stores(stores: Sequence[Store]) -> Store:
         schedule=join_timetables([store.schedule for store in stores], sizes),
         offsets=run_offsets(_join([np.diff(store.offsets) for store in stores])),
         vocabulary=vocabulary,
+        attribute_labels=tuple(attribute_labels),
         cutoffs=reduce(np.intersect1d, (store.cutoffs for store in stores)),
         **{name: _join(arrays) for name, arrays in parts.items()},
     )
+
+
+def _recode(parts: list[tuple[IntArray, pd.Index]]) -> tuple[list[IntArray], pd.Index]:
+    """Return each part's codes as positions in the labels of all, and those labels."""
+    joined = _join([labels for _, labels in parts]).unique()
+    lookups = [joined.get_indexer(labels).astype(np.int32) for _, labels in parts]
+    return [take_or(each, own[0], -1) for each, own in zip(lookups, parts, strict=True)], joined
 
 
 def _join(parts: list[Any]) -> Any:
@@ -260,6 +302,8 @@ def _common_clock(stores: Sequence[Store]) -> Clock:
         for what, ours, theirs in (
             ("target", head.schema.target, other.schema.target),
             ("values", head.schema.values, other.schema.values),
+            ("attributes", head.schema.attributes, other.schema.attributes),
+            ("after_terminal", head.schema.after_terminal, other.schema.after_terminal),
             ("terminal", head.schema.terminal, other.schema.terminal),
             ("unit", head.clock.unit, other.clock.unit),
             ("resolution", head.clock.resolution, other.clock.resolution),

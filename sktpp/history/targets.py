@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, take_or
+from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, StampArray, take_or
 from sktpp._utils.limits import check_size, check_types
 from sktpp._utils.ragged import run_offsets, run_ranges
 from sktpp.history.censored import explain_censoring
@@ -37,9 +37,13 @@ def durations(rows: Rows) -> tuple[FloatArray, BoolArray]:
     """
     store = rows.store
     if store.schema.target == "remaining":
-        lengths = store.clock.between(rows.cutoff, store.ends[rows.sequence])
-        return lengths, store.finished[rows.sequence]
+        return store.clock.between(rows.cutoff, _spell_ends(rows)), rows.finishing >= 0
     return rows.waits, rows.outcome >= 0
+
+
+def _spell_ends(rows: Rows) -> StampArray:
+    """Return when each row's sequence or spell finished, or else watching stopped."""
+    return take_or(rows.store.times, rows.finishing, rows.store.ends[rows.sequence])
 
 
 def scored_durations(rows: Rows) -> tuple[IntArray, FloatArray, BoolArray]:
@@ -92,9 +96,9 @@ def as_waits(rows: Rows) -> tuple[Rows, IntArray | slice]:
     waits.cutoff[first] = rows.cutoff
     waits.knows_tick[first] = True
     waits.outcome[last] = CENSORED
-    waits.until[last] = np.minimum(rows.until, store.ends[rows.sequence])
+    waits.until[last] = np.minimum(rows.until, _spell_ends(rows))
     waits.ignored[:] = rows.ignored[owners]
-    is_open = (waits.stop < store.offsets[sequence + 1]) | ~store.finished[sequence]
+    is_open = ~waits.is_between_spells
     return waits[is_open], owners[is_open]
 
 
@@ -102,7 +106,7 @@ def distinct_waits(rows: Rows) -> tuple[Rows, IntArray | slice]:
     """Return `as_waits`, with each moment that several periods cover left to the first of them."""
     if rows.store.schema.target != "count":
         return rows, slice(None)
-    rows = replace(rows, until=np.minimum(rows.until, rows.store.ends[rows.sequence]))
+    rows = replace(rows, until=np.minimum(rows.until, _spell_ends(rows)))
     order = np.lexsort((rows.until, rows.cutoff, rows.sequence))
     rows = rows[order]
     reached = pd.DataFrame({"until": rows.until, "stop": rows.outcome}).groupby(rows.sequence)

@@ -63,10 +63,11 @@ class THPEstimator(BaseAttentionProcess):
         Whether to add what the papers lack: decayed counts of the commonest types as inputs, a
         direct path from those and from the last type to their own rates, and here a slope and
         a gain that depend on the state. Where gaps span many scales, :math:`t` is also replaced by
-        a learned warp of it.
+        a learned warp of it. The state also predicts marks, finishes and the remaining time.
     calendar : bool, default=True
         Whether the rates follow the hour, the weekday and the season, as far as the data supports.
-        If they follow the week, the network also reads each record's place in it.
+        If they follow the week, the network also reads each record's place in it. With
+        `shortcuts` it reads the date too, if the process changes over the log.
     max_epochs : int, default=200
         Most passes over the training data.
     patience : int, default=6
@@ -106,7 +107,8 @@ class THPEstimator(BaseAttentionProcess):
     module_ : torch.nn.Module
         The trained network, on the CPU.
     history_ : skorch.history.History
-        Each epoch's `train_loss` and `valid_loss`, per event and in mean gaps.
+        Each epoch's `train_loss` and `valid_loss`, per event and in mean gaps. They include the
+        weighted losses of marks, finishes and remaining times.
     n_iter_ : int
         Number of epochs that the last fit ran.
     """

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sktpp._utils.arrays import BoolArray, FloatArray, IntArray
+from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray
 from sktpp.base import Hazard, State
 from sktpp.neural.encoders import Memory
 from sktpp.neural.intensities import Tapered
-from sktpp.neural.network import Network
+from sktpp.neural.network import Network, Readout
 from sktpp.neural.numpy_hazard import ClosedFormHazard, NumpyHazard
 from sktpp.neural.segments import Segments, pack
+from sktpp.neural.side_heads import RemainingHead
 from sktpp.neural.tokens import TokenBuffer, Tokenizer, Tokens
 from sktpp.process.events import Events
+from sktpp.process.outlook import Outlook
 from sktpp.training.batches import to_tensor
 
 _BUDGET = 2**12
@@ -42,14 +44,57 @@ class EncodedRows:
         """Return the hazard to predict with, or else that of one draw of the latent."""
         network = self.network
         summary = network.summarise(self.states) if latent is None else latent
-        hazard = network.hazard(summary, self.last, self.covariates, torch.float64)
+        readout = network.read_out(summary, self.last, self.covariates, torch.float64)
+        hazard = readout.hazard
         scale = self.tokenizer.scale / network.pace
         fastest = None if hazard.fastest is None else hazard.fastest.cpu().numpy()
+        outlook = None
+        if any(each is not None for each in (network.marks, network.finish, network.remaining)):
+            outlook = NeuralOutlook(self, readout, np.arange(len(summary)))
         if hazard.is_closed_form:
-            return ClosedFormHazard(hazard, scale, summary.device, fastest)
+            return ClosedFormHazard(hazard, scale, summary.device, fastest, outlook=outlook)
         limit = 1.5 * network.longest  # Training says nothing of waits much longer than its own.
         breaks = np.append([] if hazard.jumps is None else hazard.jumps.cpu().numpy(), limit)
-        return NumpyHazard(Tapered(hazard, limit), scale, summary.device, fastest, breaks)
+        return NumpyHazard(Tapered(hazard, limit), scale, summary.device, fastest, breaks, outlook)
+
+
+@dataclass(frozen=True)
+class NeuralOutlook(Outlook):
+    """The side heads' answers for the positions `rows` of some encoded rows."""
+
+    encoded: EncodedRows
+    readout: Readout
+    rows: IntArray
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, rows=self.rows[rows])
+
+    def _placed(self, values: Array, dtype: torch.dtype | None = None) -> Tensor:
+        return to_tensor(values, self.readout.for_waits.device, dtype)
+
+    @torch.inference_mode()
+    def mark_tilts(self, classes: IntArray) -> FloatArray | None:
+        head = self.encoded.network.marks
+        if head is None:
+            return None
+        states = self.readout.for_marks[self._placed(self.rows)]
+        return head(states, self._placed(classes, torch.int64)).cpu().numpy()
+
+    @torch.inference_mode()
+    def finish_chances(self, events: Events, n_earlier: IntArray) -> FloatArray | None:
+        network, rows = self.encoded.network, self._placed(self.rows)
+        if network.finish is None:
+            return None
+        tokens = self.encoded.tokenizer.after(self.encoded.last, rows, events, n_earlier)
+        odds = network.finish(self.readout.for_waits[rows], network.embedding(tokens), tokens.types)
+        return odds.sigmoid().cpu().numpy()
+
+    @torch.inference_mode()
+    def remaining_chances(self, silences: FloatArray) -> FloatArray:
+        head = cast(RemainingHead, self.encoded.network.remaining)
+        states = self.readout.for_waits[self._placed(self.rows)]
+        scores = head(states, self._placed(silences, torch.float32)[:, None])[:, 0]
+        return scores.double().softmax(-1).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -64,20 +109,16 @@ class NeuralState(State):
     def hazard(self) -> Hazard:
         return self.rows.hazard()
 
+    def after(self, which: IntArray, gaps: FloatArray, types: IntArray, marks: FloatArray) -> Self:
+        nothing = np.zeros((len(gaps), 0), np.int32)
+        return self.after_events(which, Events(gaps, types, marks, nothing, nothing))
+
     @torch.inference_mode()
-    def after(
-        self,
-        which: IntArray,
-        gaps: FloatArray,
-        types: IntArray,
-        marks: FloatArray,
-        days: FloatArray | None = None,
-    ) -> Self:
+    def after_events(self, which: IntArray, events: Events) -> Self:
         rows = self.rows
         chosen = to_tensor(which, rows.states.device)
         n_earlier = self.n_records[which]
-        events = Events(np.where(n_earlier > 0, gaps, 0), types, marks)  # No record, no gap.
-        last = rows.tokenizer.after(rows.last, chosen, events, n_earlier, days)
+        last = rows.tokenizer.after(rows.last, chosen, events, n_earlier)
         tokens = Tokens(*(each[:, None] for each in last))
         inputs = rows.network.embedding(tokens)
         states, memory = rows.network.encoder.step(inputs, tokens.ages, self.memory, which)

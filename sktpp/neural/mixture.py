@@ -85,9 +85,13 @@ class MixtureHazard(Hazard):
 
     def integral(self, start: Tensor, width: Tensor) -> Tensor:
         alive = self._log_survival(start)
-        lost = (torch.logsumexp(self._log_masses(start, width), -1) - alive).exp()
-        exact = alive - self._log_survival(start + width)  # It cancels if little is lost.
-        return torch.where(lost < 1e-6, lost * (1 + lost / 2), exact) * (width > 0)
+        integrals = alive - self._log_survival(start + width)
+        rows = (integrals < 1e-6).any(1).nonzero()[:, 0]
+        if len(rows):  # That difference cancels if little is lost.
+            masses = self[rows]._log_masses(start[rows], width[rows])
+            lost = (torch.logsumexp(masses, -1) - alive[rows]).exp()
+            integrals[rows] = torch.where(lost < 1e-6, lost * (1 + lost / 2), integrals[rows])
+        return integrals * (width > 0)
 
     def amounts(self, start: Tensor, width: Tensor) -> Tensor:
         return self._by_class(self._log_masses(start, width).softmax(-1))

@@ -1,39 +1,21 @@
 """The network of a neural point process: an embedding, an encoder and a head."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sktpp._utils.storage import Stored
 from sktpp.base import Hazard, Spans
+from sktpp.history.covariates import CovariateEncoder
+from sktpp.neural.dating import Dating, reshared
+from sktpp.neural.embedding import Embedding, LabelEmbedding
 from sktpp.neural.encoders import Encoder, Memory, Output
 from sktpp.neural.heads import Context
+from sktpp.neural.side_heads import FinishHead, MarkHead, RemainingHead, Targets
 from sktpp.neural.tokens import Tokenizer, Tokens
 from sktpp.training.noise import Noisy
-
-_N_BUMPS = 10
-"""So many triangular bumps cover the usual log gaps, so that a linear layer can bend there."""
-
-
-class Embedding(Stored, nn.Module):
-    """Maps a token to a vector: its type's, plus a linear image of its features and counts."""
-
-    def __init__(self, tokenizer: Tokenizer, size: int, uses_counts: bool) -> None:
-        super().__init__()
-        self.uses_counts = uses_counts
-        n_counts = tokenizer.counts_shape[0] * tokenizer.counts_shape[1] * uses_counts
-        # A type that training never shows stays at 0, like an unknown one.
-        self.types = nn.Parameter(torch.zeros(len(tokenizer.class_of_token), size))
-        self.features = nn.Linear(tokenizer.n_features + _N_BUMPS + n_counts, size)
-        self.bumps: Tensor
-        self.register_buffer("bumps", torch.linspace(-2.5, 2.0, _N_BUMPS))
-
-    def forward(self, tokens: Tokens) -> Tensor:
-        # The factors, chosen by hand, set the bumps' width and each input's weight.
-        near = (1 - 2 * (tokens.features[..., :1] - self.bumps).abs()).clamp(min=0)
-        counts = [0.5 * tokens.counts.flatten(-2).log1p()] if self.uses_counts else []
-        features = torch.cat([tokens.features, near, *counts], dim=-1)
-        return 4 * F.embedding(tokens.types, self.types) + self.features(features)
 
 
 class Latent(Noisy):
@@ -76,6 +58,14 @@ class Latent(Noisy):
         return latent, penalty
 
 
+class Readout(NamedTuple):
+    """Some rows' hazard, and the states from which to predict waits, and what comes next."""
+
+    hazard: Hazard
+    for_waits: Tensor
+    for_marks: Tensor
+
+
 class Network(Stored, nn.Module):
     """Tokens are encoded once per sequence; each row then adds its covariates for the head."""
 
@@ -87,8 +77,9 @@ class Network(Stored, nn.Module):
         latent: Latent | None,
         head: nn.Module,
         size: int,
-        n_covariates: int,
+        covariates: CovariateEncoder,
         longest: float,
+        n_classes: int,
     ) -> None:
         super().__init__()
         self.longest = longest  # The longest gap in training, censored or not, in mean gaps.
@@ -99,8 +90,17 @@ class Network(Stored, nn.Module):
         self.head = head
         self.class_of_token: Tensor
         self.register_buffer("class_of_token", torch.tensor(tokenizer.class_of_token))
+        self.dating = (
+            None
+            if tokenizer.drift is None
+            else Dating(size, n_classes, tokenizer.drift.changes_waits)
+        )
+        self.marks: MarkHead | None = None
+        self.finish: FinishHead | None = None
+        self.remaining: RemainingHead | None = None
         self.condition = None
-        if n_covariates:
+        self.categories = LabelEmbedding(covariates.n_labels, size) if covariates.n_labels else None
+        if n_covariates := len(covariates.names):
             width = max(size, 64)  # A small latent must not squeeze the covariates.
             self.condition = nn.Sequential(
                 nn.Linear(size + n_covariates, width), nn.SiLU(), nn.Linear(width, size)
@@ -116,19 +116,39 @@ class Network(Stored, nn.Module):
         """Return what the head reads outside training: the states, or their latent means."""
         return states if self.latent is None else self.latent.posterior(states)[0]
 
-    def hazard(
+    def read_out(
         self, summary: Tensor, last: Tokens, covariates: Tensor, dtype: torch.dtype
-    ) -> Hazard:
-        """Return the head's hazard of rows, given each one's summary, last token and covariates."""
+    ) -> Readout:
+        """Return what follows for rows from each one's summary, last token and covariates."""
+        if self.categories is not None:
+            n_dense = covariates.shape[1] - self.categories.n_columns
+            summary = summary + self.categories(covariates[:, n_dense:].long())
+            covariates = covariates[:, :n_dense]
         if self.condition is not None:
             summary = summary + self.condition(torch.cat([summary, covariates.asinh()], dim=-1))
+        dated, scores = summary, None
+        if self.dating is not None:
+            summary, dated, scores = self.dating(summary, last.dates)
         classes = self.class_of_token[last.types]
-        return self.head(Context(summary, classes, last.counts.log1p(), dtype))
+        hazard = self.head(Context(summary, classes, last.counts.log1p(), dtype))
+        return Readout(
+            hazard if scores is None else reshared(hazard, scores.to(dtype)), summary, dated
+        )
 
     def forward(
-        self, tokens: Tokens, places: Tensor, covariates: Tensor, spans: Spans, weights: Tensor
+        self,
+        tokens: Tokens,
+        places: Tensor,
+        covariates: Tensor,
+        spans: Spans,
+        weights: Tensor,
+        targets: Targets,
+        following: Tokens | None,
     ) -> Tensor:
-        """Return the summed loss of the rows whose last tokens are at the flat `places`."""
+        """Return the summed loss of the rows whose last tokens are at the flat `places`.
+
+        `following` are the tokens of their events, if the network learns which of those finish.
+        """
         states, _ = self.encode(tokens)
         penalty = None
         if self.training and self.latent is not None:
@@ -138,7 +158,15 @@ class Network(Stored, nn.Module):
         with torch.autocast(states.device.type, enabled=False):
             summary = summary.flatten(0, 1).index_select(0, places).float()
             last = Tokens(*(each.flatten(0, 1).index_select(0, places) for each in tokens))
-            loss = -self.hazard(summary, last, covariates, torch.float32).log_likelihood(spans)
+            hazard, for_waits, for_marks = self.read_out(summary, last, covariates, torch.float32)
+            loss = -hazard.log_likelihood(spans)
             if penalty is not None:  # A wait that is split into several rows pays once.
                 loss = loss + penalty.flatten()[places] * (spans.begin == 0)
+            if self.marks is not None:
+                loss = loss + self.marks.loss(for_marks, spans.classes, targets)
+            if self.finish is not None and following is not None:
+                events = self.embedding(following), following.types, spans.classes
+                loss = loss + self.finish.loss(for_waits, *events, targets)
+            if self.remaining is not None:
+                loss = loss + self.remaining.loss(for_waits, targets)
             return weights @ loss

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sktpp._utils.arrays import BoolArray, FloatArray, IntArray
 from sktpp.base import Hazard, Spans
+from sktpp.process.outlook import Outlook
 from sktpp.training.batches import to_tensor
 
 
@@ -30,11 +31,13 @@ class NumpyHazard(Hazard):
     device: torch.device
     fastest: FloatArray | None = None
     breaks: FloatArray | None = None
+    outlook: Outlook | None = None
 
     def __getitem__(self, rows: Any) -> Self:
         inner = self.inner[rows if isinstance(rows, slice) else to_tensor(rows, self.device)]
         fastest = None if self.fastest is None else self.fastest[rows]
-        return replace(self, inner=inner, fastest=fastest)
+        outlook = None if self.outlook is None else self.outlook[rows]
+        return replace(self, inner=inner, fastest=fastest, outlook=outlook)
 
     def _scaled(self, *times: FloatArray) -> list[Tensor]:
         return [to_tensor(each / self.scale, self.device) for each in times]

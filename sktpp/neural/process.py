@@ -4,24 +4,37 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
-from sktpp._utils.arrays import FloatArray, IntArray, slices
+from sktpp._utils.arrays import Array, FloatArray, IntArray, slices
 from sktpp._utils.parameters import Seed
 from sktpp.base import BasePointProcess, Hazard, Rows, Spans, Table, Ticks
 from sktpp.history.targets import event_gaps
 from sktpp.neural.calibration import MOST_PACED, fit_pace, fit_room
+from sktpp.neural.embedding import Embedding
 from sktpp.neural.encoders import Encoder
 from sktpp.neural.heads import ClassScores
 from sktpp.neural.inference import EncodedRows, NeuralState, row_memories, row_states
-from sktpp.neural.network import Embedding, Latent, Network
+from sktpp.neural.network import Latent, Network
 from sktpp.neural.segments import SegmentBatches
-from sktpp.neural.tokens import Tokenizer
+from sktpp.neural.side_heads import (
+    FinishHead,
+    MarkHead,
+    RemainingHead,
+    finish_targets,
+    mark_targets,
+    remaining_targets,
+)
+from sktpp.neural.tokens import TokenBuffer, Tokenizer, embedding_rows
 from sktpp.neural.warp import warp_if_needed
+from sktpp.process.drift import Drift
+from sktpp.process.endings import Endings
+from sktpp.process.remaining import RemainingBins
 from sktpp.training.batches import to_tensor
 from sktpp.training.trainer import TRAINING_RULES, placed_module, train
 
@@ -42,6 +55,7 @@ class BaseNeuralProcess(BasePointProcess):
     _learns_gaps = True
     _uses_covariates = True
     _uses_values = True
+    _uses_attributes = True
     _rules: ClassVar = TRAINING_RULES
 
     hidden_size: int = 64
@@ -84,13 +98,21 @@ class BaseNeuralProcess(BasePointProcess):
 
     @property
     def _reads_dates(self) -> bool:
-        return hasattr(self, "tokenizer_") and self.tokenizer_.calendar
+        return hasattr(self, "tokenizer_") and self.tokenizer_.reads_dates
 
     @property
     def _reads_calendar(self) -> bool:
         # Whether a table is refused must not hang on whether a cycle happened to be found.
         has_dates = self._clock_ is not None and self._clock_.is_dated
         return (self.calendar and has_dates) or super()._reads_calendar
+
+    def _to_table(self, X: pd.DataFrame, rows: Rows) -> Table:
+        """Follow the covariates with the `embedding_rows` of those that have many categories."""
+        table = super()._to_table(X, rows)
+        if not (n_labels := self.covariates_.n_labels):
+            return table
+        labels = embedding_rows(self.covariates_.codes(X), n_labels)
+        return replace(table, covariates=np.hstack([table.covariates, labels]))
 
     def _paths_at_once(self) -> int:
         per_path = 2 * self.hidden_size * self.module_.encoder.n_cached
@@ -102,33 +124,83 @@ class BaseNeuralProcess(BasePointProcess):
     def _fit(self, table: Table, classes: IntArray, weights: FloatArray) -> None:
         rows = table.rows
         if not hasattr(self, "tokenizer_"):
-            gaps = event_gaps(rows)
-            has_week = self.calendar_.week is not None  # Without a cycle, dates are only noise.
-            self.tokenizer_ = Tokenizer.learn(rows, gaps, self.vocabulary_, has_week)
+            self._learn_inputs(table, classes)
         spans = table.spans(classes).divided_by(self.tokenizer_.scale)
-        buffer, openings, lasts = self.tokenizer_.read(table, self.vocabulary_, torch.device("cpu"))
+        targets = self._make_targets(table, classes)
+        # The network reads an event's own token only to tell whether it finishes.
+        known = rows
+        if "finishes" in targets:
+            known = replace(rows, stop=np.maximum(rows.stop, rows.outcome + 1))
+        buffer, openings, lasts = self._read_tokens(replace(table, rows=known), torch.device("cpu"))
+        lasts -= known.stop - rows.stop
         budget = self.batch_size
         if isinstance(budget, str):  # The factor and the bounds were chosen by hand.
             budget = int(np.clip(4.5 * len(buffer.types) ** 0.5, 128, 8192))
 
         def batches(part: IntArray, rng: Any, device: torch.device) -> SegmentBatches:
             own = openings[part], lasts[part], table.covariates[part], spans[part], weights[part]
+            wanted = {name: each[part] for name, each in targets.items()}
             window = self.module_.encoder.window
-            return SegmentBatches(replace(buffer, device=device), *own, window, budget, rng)
+            return SegmentBatches(replace(buffer, device=device), *own, wanted, window, budget, rng)
 
-        train(self, lambda: self._build_network(table, spans), table, (classes, weights), batches)
+        wanted = classes, weights, *targets.values()
+        train(self, lambda: self._build_network(table, spans, targets), table, wanted, batches)
         self.module_.pace = 1.0
         if self.shortcuts and self.validation_fraction and len(rows) <= MOST_PACED:
             self.module_.pace = fit_pace(self.process_, table.in_real_time(), classes, weights)
 
-    def _build_network(self, table: Table, spans: Spans) -> Network:
+    def _learn_inputs(self, table: Table, classes: IntArray) -> None:
+        """Learn all that a warm start keeps, apart from the network."""
+        rows, vocabulary = table.rows, self.vocabulary_
+        drift = None
+        if self.calendar and self.shortcuts and table.real_rows.store.clock.is_dated:
+            drift = Drift.learn(table.real_rows, vocabulary.last_types(rows), classes)
+        has_week = self.calendar_.week is not None  # Without a cycle, the hour is only noise.
+        gaps = event_gaps(rows)
+        self.tokenizer_ = Tokenizer.learn(rows, gaps, vocabulary, has_week, self.marks_, drift)
+        if self.shortcuts and rows.store.schema.terminal:
+            self.remaining_bins_ = RemainingBins.learn(table)
+
+    def _make_targets(self, table: Table, classes: IntArray) -> dict[str, Array]:
+        """Return what the side heads learn from: those of the last fit, or all that are of use."""
+        if hasattr(self, "module_"):
+            has_marks, has_finish = self.module_.marks is not None, self.module_.finish is not None
+        else:
+            has_marks = self.shortcuts and bool(self.marks_)
+            has_finish = self.shortcuts and table.rows.store.schema.terminal is True
+        targets: dict[str, Array] = {}
+        if has_marks:
+            targets |= mark_targets(self.marks_, table.rows, classes, self.vocabulary_)
+        if has_finish:
+            targets |= finish_targets(table.rows)
+        if self.remaining_bins_ is not None:
+            targets |= remaining_targets(self.remaining_bins_, table)
+        return targets
+
+    def _read_tokens(
+        self, table: Table, device: torch.device
+    ) -> tuple[TokenBuffer, IntArray, IntArray]:
+        return self.tokenizer_.read(table, self.vocabulary_, self.marks_, device)
+
+    def _build_network(self, table: Table, spans: Spans, targets: dict[str, Array]) -> Network:
         latent = self._build_latent()
         size = self.hidden_size if latent is None else latent.lift.in_features
         scores = self._build_scores(size, table.rows, spans)
         embedding = Embedding(self.tokenizer_, self.hidden_size, self.shortcuts)
         parts = embedding, self._build_encoder(), latent, self._build_head(scores, size, spans)
         longest = float((spans.low + spans.width).max())
-        return Network(self.tokenizer_, *parts, size, table.covariates.shape[1], longest)
+        network = Network(
+            self.tokenizer_, *parts, size, self.covariates_, longest, len(self.classes_)
+        )
+        if "options" in targets:
+            network.marks = MarkHead(self.marks_, size)
+        if "finishes" in targets:
+            network.finish = FinishHead(
+                cast(Endings, self.endings_).by_type, size, self.hidden_size
+            )
+        if self.remaining_bins_ is not None:
+            network.remaining = RemainingHead(len(self.remaining_bins_), size, targets)
+        return network
 
     def _build_scores(self, size: int, rows: Rows, spans: Spans) -> ClassScores:
         """Return scores that start at the training rows' rates, and their chance of a repeat."""
@@ -150,7 +222,7 @@ class BaseNeuralProcess(BasePointProcess):
         if not len(table):
             return
         network, device = placed_module(self)
-        buffer, openings, lasts = self.tokenizer_.read(table, self.vocabulary_, device)
+        buffer, openings, lasts = self._read_tokens(table, device)
         for positions, states in row_states(network, buffer, openings, lasts):
             for chunk in slices(len(positions), _MOST_SCORES // len(self.classes_)):
                 rows = positions[chunk]
@@ -166,7 +238,7 @@ class BaseNeuralProcess(BasePointProcess):
     @torch.inference_mode()
     def _start(self, table: Table) -> NeuralState:
         network, device = placed_module(self)
-        buffer, openings, lasts = self.tokenizer_.read(table, self.vocabulary_, device)
+        buffer, openings, lasts = self._read_tokens(table, device)
         states, memory = row_memories(network, buffer, openings, lasts)
         covariates = to_tensor(table.covariates, device, torch.float32)
         encoded = EncodedRows(network, self.tokenizer_, states, buffer.at(lasts), covariates)

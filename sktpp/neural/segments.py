@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from sktpp._utils.arrays import FloatArray, IntArray, ParallelArrays
+from sktpp._utils.arrays import Array, FloatArray, IntArray, ParallelArrays
 from sktpp._utils.ragged import run_ranges
 from sktpp.base import Spans
 from sktpp.neural.tokens import TokenBuffer, Tokens
@@ -67,6 +67,7 @@ class SegmentBatches(Batches):
         covariates: FloatArray,
         spans: Spans,
         weights: FloatArray,
+        targets: dict[str, Array],
         window: int,
         budget: int,
         rng: np.random.Generator | None,
@@ -84,6 +85,8 @@ class SegmentBatches(Batches):
         self.covariates = placed(covariates)
         self.weights = placed(weights)
         self.spans = spans.map(placed)
+        self.targets = {name: to_tensor(each, buffer.device) for name, each in targets.items()}
+        self.next_tokens = lasts + (spans.classes >= 0) if "finishes" in targets else None
         context = window // 4
         stride = window - context
         starts = openings + np.maximum(lasts - openings - context, 0) // stride * stride
@@ -100,11 +103,16 @@ class SegmentBatches(Batches):
 
     def gather(self, members: IntArray) -> dict[str, Any]:
         segments = self.segments[members]
-        rows, places = (to_tensor(x, self.buffer.device) for x in segments.find_rows(self.lasts))
+        served, flat = segments.find_rows(self.lasts)
+        rows, places = (to_tensor(each, self.buffer.device) for each in (served, flat))
         return {
             "tokens": segments.tokens(self.buffer),
             "places": places,
             "covariates": self.covariates[rows],
             "spans": self.spans[rows],
             "weights": self.weights[rows],
+            "targets": {name: each[rows] for name, each in self.targets.items()},
+            "following": None
+            if self.next_tokens is None
+            else self.buffer.at(self.next_tokens[served]),
         }

@@ -14,8 +14,11 @@ from sktpp._utils.scaling import standardise
 from sktpp._utils.storage import Stored
 from sktpp.base import Rows, Table
 from sktpp.process.calendar.dates import waves, weekdays
+from sktpp.process.drift import Drift
 from sktpp.process.events import Events
-from sktpp.process.marks import blurred_quantiles
+from sktpp.process.marks.blurring import blurred_quantiles
+from sktpp.process.marks.history import N_SLOTS
+from sktpp.process.marks.model import Marks
 from sktpp.process.vocabulary import Vocabulary
 from sktpp.training.batches import to_tensor
 
@@ -27,8 +30,6 @@ _MOST_TRACKED = 24
 """Only so many classes have decayed counts, so that a token's size is bounded. Chosen by hand."""
 _BLOCK = 2**15
 """So many tokens are built at once, which keeps the temporary arrays small."""
-_Days = FloatArray | None
-"""Events' days on the wall clock, if the calendar is read."""
 
 
 class Tokens(NamedTuple):
@@ -36,13 +37,16 @@ class Tokens(NamedTuple):
 
     `types` are positions in the vocabulary, followed by "unknown" and "opening". `ages` are the
     times since the first record, in mean gaps and float64. The first of `features` is the
-    standardised log gap, and `counts` holds decayed counts by class and time constant.
+    standardised log gap, and `counts` holds decayed counts by class and time constant. `labels`
+    are the attributes' rows in a table of embeddings, and `dates` the places in a `Drift`'s span.
     """
 
     types: Tensor
     ages: Tensor
     features: Tensor
     counts: Tensor
+    labels: Tensor
+    dates: Tensor
 
 
 @compiled
@@ -85,6 +89,8 @@ class TokenBuffer:
     gaps: FloatArray
     ages: FloatArray
     features: FloatArray
+    labels: IntArray
+    dates: FloatArray
     saved: FloatArray
     stride: int
     device: torch.device
@@ -103,6 +109,8 @@ class TokenBuffer:
             self.ages.take(positions),
             self.features.take(positions, axis=0),
             counts.reshape(*positions.shape, *self.saved.shape[1:]),
+            self.labels.take(positions, axis=0),
+            self.dates.take(positions),
         )
         return Tokens(*(to_tensor(each, self.device) for each in parts))
 
@@ -125,24 +133,27 @@ class Tokenizer(Stored):
     """The class that each type of token stands for, or -1."""
     tracked: IntArray
     """The commonest classes, whose decayed counts are inputs."""
+    n_labels: tuple[int, ...] = ()
+    """How many values of each attribute are known by name."""
+    drift: Drift | None = None
 
     @classmethod
-    def learn(cls, rows: Rows, gaps: FloatArray, vocabulary: Vocabulary, calendar: bool) -> Self:
+    def learn(
+        cls,
+        rows: Rows,
+        gaps: FloatArray,
+        vocabulary: Vocabulary,
+        calendar: bool,
+        marks: Marks,
+        drift: Drift | None,
+    ) -> Self:
         """Learn from the training rows and their gaps."""
         positive = gaps[gaps > 0]
         scale = float(gaps.mean()) if len(positive) else 1.0
         # Ties count as half of a very short gap: not of the shortest, which may be a stray.
         shortest = float(np.quantile(positive, 0.001) / 2 / scale) if len(positive) else 1.0
         logs = np.log(gaps / scale + shortest)
-        centres, spreads = np.zeros((2, rows.store.values.shape[1]))
-        for column in range(len(centres)):
-            marks = rows.store.values[rows.known_records(), column]
-            marks = marks[~np.isnan(marks)]
-            centres[column] = np.nan_to_num(blurred_quantiles(marks, 0.5))
-            distances = abs(marks - centres[column])
-            spread = blurred_quantiles(distances[distances > 0], 0.5)
-            # If one value alone stands apart, any scale tells it from the rest.
-            spreads[column] = np.nan_to_num(spread, nan=1.0) if distances.any() else np.inf
+        centres, spreads = _find_scales(rows.store.values[rows.known_records()])
         classes = np.full(len(vocabulary.types) + 2, -1)
         if vocabulary.class_of_type is not None:
             classes[:-2] = np.maximum(vocabulary.class_of_type, -1)
@@ -156,12 +167,21 @@ class Tokenizer(Stored):
             calendar=calendar,
             class_of_token=classes,
             tracked=np.sort(np.argsort(-vocabulary.counts, kind="stable")[:_MOST_TRACKED]),
+            n_labels=tuple(len(each.codebook) for each in marks.attributes),
+            drift=drift,
         )
 
     @property
     def n_features(self) -> int:
         """The width of `Tokens.features`, whose columns `_build` lists."""
-        return 5 + 2 * len(self.mark_centres) + 9 * self.calendar
+        return (
+            5 + 2 * len(self.mark_centres) + (N_SLOTS + 2) * len(self.n_labels) + 9 * self.calendar
+        )
+
+    @property
+    def reads_dates(self) -> bool:
+        """Whether tokens need their events' days."""
+        return self.calendar or self.drift is not None
 
     @property
     def counts_shape(self) -> tuple[int, int]:
@@ -169,7 +189,7 @@ class Tokenizer(Stored):
         return len(self.tracked), len(_TIME_CONSTANTS)
 
     def read(
-        self, table: Table, vocabulary: Vocabulary, device: torch.device
+        self, table: Table, vocabulary: Vocabulary, marks: Marks, device: torch.device
     ) -> tuple[TokenBuffer, IntArray, IntArray]:
         """Return the tokens that sorted rows know, and each row's opening and last token."""
         rows = table.rows
@@ -187,14 +207,33 @@ class Tokenizer(Stored):
             np.full(size, np.inf),
             np.zeros(size),
             np.zeros((size, self.n_features), np.float32),
+            np.zeros((size, len(self.n_labels)), np.int32),
+            np.zeros(size, np.float32),
         )
+        if self.drift is not None:
+            arrays[-1][offsets[:-1]] = self.drift.places(
+                dated.clock.wall_days(dated.starts[sequences])
+            )
+        labels, ranks = marks.ranked_codes(store, sequences, lengths)
+        n_read = 0
         for block in slices(size, _BLOCK):
             at = block.start + np.flatnonzero(n_earlier[block] >= 0)
             records = firsts[at] + n_earlier[at]
-            events = Events.read(store, records, firsts[at], codes)
+            own, n_read = slice(n_read, n_read + len(at)), n_read + len(at)
+            gaps = store.clock.between(
+                store.times[np.maximum(records - 1, firsts[at])], store.times[records]
+            )
+            days = dated.clock.wall_days(dated.times[records]) if self.reads_dates else None
+            events = Events(
+                gaps,
+                codes[store.types[records]],
+                store.values[records],
+                labels[own],
+                ranks[own],
+                days,
+            )
             ages = store.clock.between(store.times[firsts[at]], store.times[records]) / self.scale
-            days = dated.clock.wall_days(dated.times[records]) if self.calendar else None
-            built = self._build(events, ages, n_earlier[at], days)
+            built = self._build(events, ages, n_earlier[at])
             for whole, part in zip(arrays, built, strict=True):
                 whole[at] = part
         no_counts = np.zeros((1, *self.counts_shape), np.float32)
@@ -203,18 +242,17 @@ class Tokenizer(Stored):
         openings = offsets[np.searchsorted(sequences, rows.sequence)]
         return buffer, openings, openings + rows.stop - rows.first
 
-    def after(
-        self, last: Tokens, which: Tensor, events: Events, n_earlier: IntArray, days: _Days
-    ) -> Tokens:
+    def after(self, last: Tokens, which: Tensor, events: Events, n_earlier: IntArray) -> Tokens:
         """Return the tokens of events that follow the tokens ``last[which]``, one each."""
+        events = replace(events, gaps=np.where(n_earlier > 0, events.gaps, 0))  # No record, no gap.
         ages = last.ages[which].cpu().numpy() + events.gaps / self.scale
         counts = last.counts[which].cpu().numpy()
-        buffer = TokenBuffer(*self._build(events, ages, n_earlier, days), counts, 1, which.device)
+        buffer = TokenBuffer(*self._build(events, ages, n_earlier), counts, 1, which.device)
         return buffer.at(np.arange(len(which)))
 
     def _build(
-        self, events: Events, ages: FloatArray, n_earlier: IntArray, days: _Days
-    ) -> tuple[IntArray, IntArray, FloatArray, FloatArray, FloatArray]:
+        self, events: Events, ages: FloatArray, n_earlier: IntArray
+    ) -> tuple[IntArray, IntArray, FloatArray, FloatArray, FloatArray, IntArray, FloatArray]:
         """Return a `TokenBuffer`'s arrays for events, given how many records precede each."""
         ranks = np.arange(1, len(self.tracked) + 1, dtype=np.int8)
         group_of_type = (self.class_of_token[:, None] == self.tracked) @ ranks - 1
@@ -226,10 +264,36 @@ class Tokenizer(Stored):
             n_earlier == 0,
             np.log1p(np.minimum(n_earlier, _LONGEST)) / 2 - 1,
             np.log1p(np.minimum(ages, _LONGEST)) / 2 - 1,
-            *np.arcsinh(standardise(events.marks, self.mark_centres, self.mark_spreads)).T,
-            *np.isnan(events.marks).T,
+            *np.arcsinh(standardise(events.values, self.mark_centres, self.mark_spreads)).T,
+            *np.isnan(events.values).T,
+            *(own == rank for own in events.ranks.T for rank in range(N_SLOTS + 2)),
         ]
-        if days is not None:  # The weekend, and two waves each for the day and the week.
+        days, dates = events.days, np.zeros(len(gaps), np.float32)
+        if days is not None and self.calendar:  # The weekend, and two waves each for day and week.
             columns += [weekdays(days) >= 5, *waves(days, (1 / 2, 1, 7 / 2, 7)).T]
+        if days is not None and self.drift is not None:
+            dates[:] = self.drift.places(days)
         features = np.stack(columns, axis=1, dtype=np.float32)
-        return events.types, group_of_type[events.types], gaps, ages, features
+        labels = embedding_rows(events.codes, self.n_labels)
+        return events.types, group_of_type[events.types], gaps, ages, features, labels, dates
+
+
+def embedding_rows(codes: IntArray, n_labels: tuple[int, ...]) -> IntArray:
+    """Return codes' rows in one table for all columns. Row 0 is for missing and unknown values."""
+    if not n_labels:
+        return codes
+    firsts = 1 + np.cumsum(n_labels) - n_labels
+    return np.where((codes >= 0) & (codes < n_labels), firsts + codes, 0).astype(np.int32)
+
+
+def _find_scales(values: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Return each column's median, and the median distance from it, as blurred quantiles."""
+    centres, spreads = np.zeros((2, values.shape[1]))
+    for column, own in enumerate(values.T):
+        known = own[~np.isnan(own)]
+        centres[column] = np.nan_to_num(blurred_quantiles(known, 0.5))
+        distances = abs(known - centres[column])
+        spread = blurred_quantiles(distances[distances > 0], 0.5)
+        # If one value alone stands apart, any scale tells it from the rest.
+        spreads[column] = np.nan_to_num(spread, nan=1.0) if distances.any() else np.inf
+    return centres, spreads

@@ -17,9 +17,11 @@ from sktpp._utils.parameters import COUNT, FLAG, at_least
 from sktpp._utils.scaling import median_gap
 from sktpp.base import Rows, Table, TableEstimator, atomic_fit
 from sktpp.history.checks import require_rows
+from sktpp.history.codebook import learn_codebooks
 from sktpp.history.labels import match_labels
 from sktpp.history.table import read_rows
 from sktpp.process.calendar.dates import WEEKDAYS, YEAR, waves, weekdays
+from sktpp.process.marks.history import N_SLOTS, MarkHistory
 from sktpp.process.suitability import check_event_column
 
 _WEEKDAYS = [name.lower() for name in WEEKDAYS]
@@ -87,6 +89,9 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
     one-hot encoded. A missing value is replaced by the last known before it, or else by the
     training mean. Times are in the unit of the training table.
 
+    An attribute gives its last two values, one-hot and as a rank by rarity (-1 if missing), whether
+    the last is the same as before or has come back, and how often it has come.
+
     A model learns what a silence means only from rows that stand in one, as `cutoffs` makes them.
     If training had none, an event row that does is refused, and a series' row is described from
     its last record, with a horizon that is longer by the silence.
@@ -98,7 +103,8 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
     half_lives : list of numbers or durations, optional
         Of the decayed counts and means. The default is 1, 4 and 16 median gaps.
     max_types : int, default=50
-        The commonest types get columns of their own, and the rest share "other".
+        The commonest types get columns of their own, and the rest share "other". So do as many
+        values of each attribute.
     calendar : bool, default=True
         On a clock of dates, whether to give the weekday and the phase of the day and of the year:
         at the cutoff, or for a series at the target.
@@ -112,6 +118,7 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
 
     _uses_covariates = True
     _uses_values = True
+    _uses_attributes = True
     _rules: ClassVar = {"n_lags": COUNT, "max_types": at_least(0), "calendar": FLAG}
 
     n_lags: int = 7
@@ -140,6 +147,7 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
         counts = np.bincount(store.types[known]) * (store.schema.event is not None)
         common = np.argsort(-counts, kind="stable")[: min(self.max_types, np.count_nonzero(counts))]
         self.types_ = pd.Index(store.vocabulary[np.sort(common)].tolist())
+        self._codebooks_ = learn_codebooks(store, known)
         self.means_ = pd.DataFrame(store.values[known]).mean().fillna(0).to_numpy()
         self._is_series_ = store.is_series
         self._is_dated_ = self.calendar and store.clock.is_dated
@@ -215,6 +223,7 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
         labels = [*(f"type={each}" for each in self.types_), "other_type"]
         yield from self._lags(rows, types, labels if len(self.types_) else [])
         yield from self._decayed(table, types, labels if len(self.types_) else ["record"], elapsed)
+        yield from self._attributes(rows)
         if self._is_dated_:
             days = store.clock.wall_days(rows.cutoff) + horizon * store.clock.unit_in_days
             yield from zip(_WEEKDAYS, weekdays(days) == np.arange(7)[:, None], strict=True)
@@ -241,6 +250,25 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
                 found = take_or(filled, records[lag - 1], np.nan)
                 lagged = np.where(np.isnan(found), lagged, found)  # A short history repeats.
                 yield f"{name}_lag_{lag}", lagged
+
+    def _attributes(self, rows: Rows) -> Iterator[tuple[str, Array]]:
+        if not self._codebooks_:
+            return
+        store = rows.store
+        codes = np.column_stack([each.codes(store, slice(None)) for each in self._codebooks_])
+        history, ranks = MarkHistory.along(np.zeros((len(codes), 0)), codes, store.first_records)
+        records = rows.windows(2)[:, ::-1].T[: self.n_lags]  # (lag, row), latest first.
+        for column, codebook in enumerate(self._codebooks_):
+            name = codebook.name
+            for lag, own in enumerate(records, 1):
+                found = take_or(codes[:, column], own, -1)
+                for code, label in enumerate(codebook.labels[: self.max_types]):
+                    yield f"{name}={label}_lag_{lag}", found == code
+                yield f"{name}_rarity_lag_{lag}", found.clip(max=len(codebook))
+            rank = take_or(ranks[:, column], records[0], N_SLOTS + 1)
+            yield f"{name}_is_same", rank == 0
+            yield f"{name}_is_back", (rank > 0) & (rank < N_SLOTS)
+            yield f"{name}_uses", take_or(history.uses[:, column, 0], records[0], 0)
 
     def _decayed(
         self, table: Table, types: IntArray, labels: list[str], elapsed: FloatArray

@@ -150,6 +150,7 @@ class GridResampler(HistoryTransformer):
         fields: dict[str, Any] = {
             "times": merged(starts[cells], starts),
             "values": merged(with_own, take_or(shown, closing, np.nan)),
+            "attributes": merged(store.attributes, take_or(store.attributes, closing, -1)),
             "hidden": merged(np.ones(len(cells), bool), False),
             "labels": pd.Index(store.label_of(merged(np.arange(len(cells)), closing))),
         }

@@ -15,6 +15,9 @@ _PLACES = np.unique(np.geomspace(1, 1e9, 220).astype(np.int64))
 """Edges of the bins of an event's place: one bin each at first, then a tenth wider each."""
 _PRIOR_EVENTS = 2
 """A finer chance is shrunk towards the coarser as if by so many events, as in Laplace's rule."""
+_OVER_LONGEST, _OVER_USUAL = 2, 15
+"""A path may have so many times the longest sequence's events, or those that a finish takes on
+average. At a steady chance of finishing, one in three million has more."""
 
 
 @dataclass(frozen=True)
@@ -25,19 +28,27 @@ class Endings(Stored):
     """1 for terminal types and 0 for others, unless the table had ``terminal=True``."""
     refinements: list[pd.Series]
     """Chances by ever finer keys, each shrunk towards the one before."""
+    most_events: float = np.inf
+    """A path that has not finished after so many events is in a loop that training never showed."""
 
     @classmethod
     def learn(cls, rows: Rows, weights: FloatArray, vocabulary: Vocabulary) -> Self | None:
         """Learn from the training rows; None if the table has no finishes."""
         store = rows.store
         size = len(vocabulary.types) + 1
-        if store.schema.terminal is not True:
-            is_terminal = np.append(vocabulary.types.isin(store.schema.terminal), 0.0)
-            return cls(is_terminal, []) if store.schema.terminal else None
+        if not store.schema.terminal:
+            return None
         rows, weights = rows[rows.outcome >= 0], weights[rows.outcome >= 0]
+        finishes = rows.outcome == rows.finishing
+        longest = (rows.stop - rows.first).max() + 1
+        usual = len(rows) / finishes.sum() if finishes.any() else np.inf
+        most_events = float(max(_OVER_LONGEST * longest, _OVER_USUAL * usual))
+        if store.schema.terminal is not True:
+            return cls(
+                np.append(vocabulary.types.isin(store.schema.terminal), 0.0), [], most_events
+            )
         types = vocabulary.type_codes(store)[store.types[rows.outcome]]
-        is_last = rows.outcome + 1 == store.offsets[rows.sequence + 1]
-        hits = weights * (is_last & store.finished[rows.sequence])
+        hits = weights * finishes
         overall = hits.sum() / weights.sum()
         totals = np.bincount(types, weights, size)
         by_type = (np.bincount(types, hits, size) + overall) / (totals + 1)
@@ -49,7 +60,7 @@ class Endings(Stored):
             imagined = _PRIOR_EVENTS * groups["prior"].first()
             refinements.append((sums["hits"] + imagined) / (sums["all"] + _PRIOR_EVENTS))
             chances = refinements[-1].loc[keys].to_numpy()
-        return cls(by_type, refinements)
+        return cls(by_type, refinements, most_events)
 
     def chance(self, types: IntArray, last_types: IntArray, n_records: IntArray) -> FloatArray:
         """Return the chance for events of these types, given what came before each."""

@@ -16,6 +16,7 @@ from sktpp.process.calendar.model import Calendar
 from sktpp.process.calendar.timeline import Timeline
 from sktpp.process.endings import Endings
 from sktpp.process.hazard import Hazard, State
+from sktpp.process.marks.model import Marks
 from sktpp.process.quadrature import FOREVER
 from sktpp.process.resolution import TickRule
 from sktpp.process.row_hazard import RowHazard
@@ -54,7 +55,7 @@ class FittedProcess:
     tick_rule: TickRule
     vocabulary: Vocabulary
     endings: Endings | None
-    mark_quantiles: FloatArray
+    marks: Marks
     calendar: Calendar
 
     def read(self, X: pd.DataFrame, resolution: Any = None) -> Table:

@@ -9,6 +9,8 @@ import numpy as np
 
 from sktpp._utils.arrays import FloatArray, IntArray
 from sktpp.process import quadrature
+from sktpp.process.events import Events
+from sktpp.process.outlook import Outlook
 from sktpp.process.quadrature import FOREVER, NOTHING
 from sktpp.process.ticks import Ticks, poisson_room
 from sktpp.process.time_map import Spans
@@ -39,6 +41,8 @@ class Hazard(ABC):
     """For a torch hazard, the sorted times at which all rows' rates may jump."""
     min_rate = 0.0
     """The least rate at which an event is scored."""
+    outlook: Outlook | None = None
+    """What else the model says of the same rows."""
 
     @abstractmethod
     def rates(self, times: Values) -> Values:
@@ -183,8 +187,12 @@ class State(ABC):
 
     @abstractmethod
     def after(self, which: IntArray, gaps: FloatArray, types: IntArray, marks: FloatArray) -> State:
-        """Return the histories `which`, repeats allowed, after one more of `Events` each.
+        """Return the histories `which`, repeats allowed, after one more event each.
 
-        A history that came from `after` is continued once only, so its memory may be reused.
-        The state of a model that `_reads_dates` gets the events' `days` as a fifth argument.
+        The arguments are as in `Events`, where `marks` are the values. A history that came from
+        `after` is continued once only, so its memory may be reused.
         """
+
+    def after_events(self, which: IntArray, events: Events) -> State:
+        """Do the same with whole records. A model that reads attributes or dates overrides it."""
+        return self.after(which, events.gaps, events.types, events.values)

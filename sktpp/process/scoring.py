@@ -19,8 +19,8 @@ from sktpp.process.vocabulary import UNSEEN
 
 def score_rows(process: FittedProcess, X: pd.DataFrame, y: Any, resolution: Any) -> FloatArray:
     """Return each row's log-likelihood."""
-    table, owners = _read_waits(process, X, resolution, is_distinct=False)
-    scores = _log_likelihoods(process, table, _read_classes(process, table, X, y))
+    table, owners = read_waits(process, X, resolution, is_distinct=False)
+    scores = _log_likelihoods(process, table, read_classes(process, table, X, y))
     return scores if isinstance(owners, slice) else sum_by(owners, scores, len(X))
 
 
@@ -34,8 +34,8 @@ def score_per_event(
     with_types: bool = True,
 ) -> float:
     """Return the log-likelihood per event: of the times and types, or of the times alone."""
-    table, owners = _read_waits(process, X, resolution, is_distinct=True)
-    classes = _read_classes(process, table, X, y) if with_types else _any_class(table.rows)
+    table, owners = read_waits(process, X, resolution, is_distinct=True)
+    classes = read_classes(process, table, X, y) if with_types else _any_class(table.rows)
     scores = _log_likelihoods(process, table, classes)
     weights = read_weights(sample_weight, X)[owners]
     return float(weights @ scores / (weights @ (table.rows.outcome >= 0) or 1))
@@ -45,7 +45,7 @@ def rescaled_gaps(
     process: FittedProcess, X: pd.DataFrame, random_state: Seed
 ) -> tuple[FloatArray, IntArray]:
     """Return each event's residual, by sequence and time, and the position of its row."""
-    table, owners = _read_waits(process, X, None, is_distinct=True)
+    table, owners = read_waits(process, X, None, is_distinct=True)
     rows = table.rows
     exposures = np.empty((len(rows), 2))
     for positions, hazard, waits, classes in process.observe(table, _any_class(rows)):
@@ -60,15 +60,17 @@ def rescaled_gaps(
     return gaps, np.arange(len(X))[owners][order][has_event]
 
 
-def _read_waits(
+def read_waits(
     process: FittedProcess, X: pd.DataFrame, resolution: Any, is_distinct: bool
 ) -> tuple[Table, IntArray | slice]:
+    """Return `Table.as_waits` of a table that is to be scored."""
     table = process.read(X, resolution)
     read_answered(X)
     return table.as_waits(is_distinct)
 
 
-def _read_classes(process: FittedProcess, table: Table, X: pd.DataFrame, y: Any) -> IntArray:
+def read_classes(process: FittedProcess, table: Table, X: pd.DataFrame, y: Any) -> IntArray:
+    """Return the class that each of those waits ends in."""
     return process.vocabulary.encode(table.rows, read_labels(y, X, read_rows(X)))
 
 

@@ -11,10 +11,12 @@ from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, ParallelArrays,
 from sktpp._utils.limits import check_size
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import COUNT, Seed, make_rng
+from sktpp.history.store import Store
 from sktpp.process.events import Events
 from sktpp.process.fitted import FittedProcess
 from sktpp.process.hazard import State
-from sktpp.process.marks import draw_marks
+from sktpp.process.marks.history import MarkHistory
+from sktpp.process.outlook import Outlook
 from sktpp.process.row_hazard import RowHazard
 from sktpp.process.table import Table
 from sktpp.process.time_map import TimeMap
@@ -50,10 +52,12 @@ class Paths(ParallelArrays):
     last_types: IntArray
     weights: FloatArray
     """The chance of the events that the path was made to have."""
+    marks: MarkHistory | None
+    store: Store
 
     @classmethod
     def start(
-        cls, table: Table, horizon: FloatArray, last_types: IntArray, n_samples: int, seed: Any
+        cls, process: FittedProcess, table: Table, horizon: FloatArray, n_samples: int, seed: Any
     ) -> Self:
         """Return `n_samples` paths at each row's cutoff."""
         rows = table.rows
@@ -70,8 +74,12 @@ class Paths(ParallelArrays):
             horizon=horizon[owners],
             n_tied=rows.n_tied[owners],
             n_records=n_records[owners],
-            last_types=last_types[owners],
+            last_types=process.vocabulary.last_types(rows)[owners],
             weights=np.ones(len(ids)),
+            store=rows.store,
+            marks=process.marks.histories(rows, process.vocabulary)[owners]
+            if process.marks
+            else None,
         )
 
     def uniforms(self, first: int, count: int) -> FloatArray:
@@ -141,8 +149,7 @@ class Simulator:
         for chunk in slices(len(table), process.dynamics.paths_at_once // self.n_samples):
             part = table[chunk]
             positions = places[chunk]
-            last_types = process.vocabulary.last_types(part.rows)
-            paths = Paths.start(part, horizon[positions], last_types, self.n_samples, bits)
+            paths = Paths.start(process, part, horizon[positions], self.n_samples, bits)
             state = process.dynamics.start(part.in_working_time())
             steps: list[Continuations] = []
             for some in slices(len(paths.ids), process.dynamics.paths_at_once):
@@ -154,14 +161,17 @@ class Simulator:
     ) -> Iterator[Continuations]:
         """Yield each step's events, from step `first` on."""
         process = self.process
-        n_marks = process.mark_quantiles.shape[1]
+        n_marks = len(process.marks)
+        # A model of rates may explode, which must raise. One of gaps can only have met a loop.
+        may_give_up = self.must_continue or process.dynamics.sees_timestamps
+        most_events = process.endings.most_events if process.endings and may_give_up else np.inf
         for step in range(first, self.max_events + 1):
             if step == _LONG_RUN and len(paths.ids) > _N_AHEAD:
                 yield from self._steps(state, paths[:_N_AHEAD], step, labels, positions)
                 paths = paths[_N_AHEAD:]
             # A step takes a random number for the time, the type, the finish and each mark.
             counter = step * (3 + n_marks)
-            paths, moments, rates = self._draw_times(state, paths, counter)
+            paths, moments, rates, outlook = self._draw_times(state, paths, counter)
             if step == self.max_events and len(paths.ids):
                 rows = labels[np.unique(positions[paths.ids // self.n_samples])]
                 raise RuntimeError(
@@ -173,32 +183,50 @@ class Simulator:
             uniforms = paths.uniforms(counter + 1, 2 + n_marks)
             shares = rates.cumsum(axis=1)
             types = (shares < uniforms[:, :1] * shares[:, -1:]).sum(axis=1)
-            marks = draw_marks(process.mark_quantiles, types, uniforms[:, 2:])
-            finishes = np.zeros(len(types), bool)
-            if process.endings is not None:
-                chances = process.endings.chance(types, paths.last_types, paths.n_records)
-                finishes = uniforms[:, 1] < chances
-            earlier = paths.times
+            earlier = paths
             paths, gaps = paths.after_events(moments, types)
             is_exact = not process.dynamics.sees_timestamps
-            gaps = earlier.history_gaps(moments if is_exact else gaps, is_exact)
-            events = Events(gaps, types, marks)
+            gaps = earlier.times.history_gaps(moments if is_exact else gaps, is_exact)
+            paths, events = self._draw_marks(paths, gaps, outlook, uniforms[:, 2:])
+            finishes = uniforms[:, 1] < self._finish_chances(earlier, events, outlook)
             yield Continuations(events, paths.ids, paths.times.now, finishes, paths.weights)
 
             stops = finishes if self.stop_at is None else finishes | self.stop_at[types]
             going = np.flatnonzero(~stops)
-            if not len(going):
+            if not len(going) or step >= most_events:
                 return
-            events = events[going]
             paths = paths[going]
-            days = [paths.times.wall_days] if process.dynamics.reads_dates else []
-            state = state.after(paths.histories, events.gaps, events.types, events.marks, *days)
+            state = state.after_events(paths.histories, events[going])
             paths = replace(paths, histories=np.arange(len(going)))
+
+    def _draw_marks(
+        self, paths: Paths, gaps: FloatArray, outlook: Outlook | None, uniforms: FloatArray
+    ) -> tuple[Paths, Events]:
+        """Return the events that the paths have just moved to, and the paths with their marks."""
+        marks, types = self.process.marks, paths.last_types
+        days = paths.times.wall_days if self.process.dynamics.reads_dates else None
+        if paths.marks is None:
+            nothing = np.zeros(uniforms.shape, np.int32)
+            return paths, Events(gaps, types, uniforms, nothing, nothing, days)
+        tilts = None if outlook is None else outlook.mark_tilts(types)
+        values, codes = marks.draw(types, paths.marks, tilts, uniforms, paths.store)
+        history, ranks = marks.after(paths.marks, types, values, codes)
+        return replace(paths, marks=history), Events(gaps, types, values, codes, ranks, days)
+
+    def _finish_chances(self, earlier: Paths, events: Events, outlook: Outlook | None) -> Any:
+        """Return the chance that each event finishes its path, which stood at `earlier`."""
+        endings = self.process.endings
+        if endings is None:
+            return 0.0
+        own = None if outlook is None else outlook.finish_chances(events, earlier.n_records)
+        if own is not None:
+            return own
+        return endings.chance(events.types, earlier.last_types, earlier.n_records)
 
     def _draw_times(
         self, state: State, paths: Paths, counter: int
-    ) -> tuple[Paths, FloatArray, FloatArray]:
-        """Return the paths that have another event, its moment, and its types' relative chances."""
+    ) -> tuple[Paths, FloatArray, FloatArray, Outlook | None]:
+        """Return the paths with another event: its moment, its types' weights and its outlook."""
         is_first = counter == 0
         uniforms = paths.uniforms(counter, 1)[:, 0]
         if is_first and self.is_stratified:
@@ -222,4 +250,5 @@ class Simulator:
             weights = weights if is_first else weights * chances
         happens, moments, rates = hazard.draw(owners, waits, uniforms)
         paths = replace(paths, times=hazard.times[owners], weights=weights)
-        return paths[happens], moments, rates
+        outlook = hazard.hazard.outlook
+        return paths[happens], moments, rates, None if outlook is None else outlook[owners[happens]]

@@ -1,6 +1,5 @@
 """What is said of a stream of simulated events: counts, chances, waits, or a log of them all."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +13,7 @@ from sktpp.history.labels import free_name, take_labels
 from sktpp.history.reading.codes import CONTINUATION
 from sktpp.history.table import read_rows, read_sequences
 from sktpp.process.events import Events
+from sktpp.process.marks.model import Marks
 from sktpp.process.simulation import Continuations, Simulator, Stream
 from sktpp.process.table import Table
 
@@ -48,14 +48,19 @@ def share_stopped(stream: Stream, n_rows: int, n_samples: int, stop_at: BoolArra
     return result
 
 
-def wait_to_finish(stream: Stream, n_rows: int, n_samples: int, quantile: Any) -> FloatArray:
-    """Return the finishing paths' weighted mean wait or quantiles, as columns; infinite if none."""
+def wait_to_arrive(
+    stream: Stream, n_rows: int, n_samples: int, quantile: Any, stop_at: BoolArray | None
+) -> FloatArray:
+    """Return the weighted mean wait or quantiles, as columns, of the paths that arrive.
+
+    They do so at one of the types `stop_at`, or else at their finish. If none does, it is infinite.
+    """
     result = np.full((n_rows, np.size(quantile)), np.inf)
     for rows, found in stream:
         waits, weights = np.zeros((2, len(rows), n_samples))
-        finished = found.paths[found.finishes]
-        waits.flat[finished] = found.waits[found.finishes]
-        weights.flat[finished] = found.weights[found.finishes]
+        arrives = found.finishes if stop_at is None else stop_at[found.events.types]
+        waits.flat[found.paths[arrives]] = found.waits[arrives]
+        weights.flat[found.paths[arrives]] = found.weights[arrives]
         known = weights.any(axis=1)
         result[rows[known]] = _summarise(waits[known], weights[known], quantile)
     return result
@@ -72,15 +77,14 @@ def _summarise(waits: FloatArray, weights: FloatArray, quantile: Any) -> FloatAr
     return np.take_along_axis(waits, samples, axis=1)
 
 
-def sample_records(
-    simulator: Simulator, X: pd.DataFrame, horizon: Any, seed: Seed, mark_names: Sequence[Hashable]
-) -> pd.DataFrame:
+def sample_records(simulator: Simulator, X: pd.DataFrame, horizon: Any, seed: Seed) -> pd.DataFrame:
     """Return the records that `BasePointProcess.sample` describes."""
     table, horizon = simulator.process.read_horizon(X, horizon)
     n_samples = simulator.n_samples
     n_paths = len(X) * n_samples
     check_size("The continuations", (len(X), n_samples, 8), _WAY_OUT)
-    found = _gather(simulator.run(table, horizon, X.index, seed), n_samples, len(mark_names))
+    marks = simulator.process.marks
+    found = _gather(simulator.run(table, horizon, X.index, seed), n_samples, marks)
     finish_waits = np.full(n_paths, np.nan)
     finish_waits[found.paths[found.finishes]] = found.waits[found.finishes]
 
@@ -95,13 +99,14 @@ def sample_records(
     schema = table.rows.store.schema
     ids = schema.sequence
     if ids is None:
-        ids = free_name("sequence", (schema.time, schema.event, *mark_names))
+        ids = free_name("sequence", (schema.time, schema.event, *marks.names))
     times = table.to_user_times(rows, take_or(found.waits, picks, np.nan), on_ticks=True)
     columns = {ids: read_sequences(X).array.take(rows), schema.time: times}
     if schema.event is not None:
         types = simulator.process.vocabulary.types
         columns[schema.event] = take_labels(types, take_or(found.events.types, picks, -1))
-    columns.update(zip(mark_names, take_or(found.events.marks, picks, np.nan).T, strict=True))
+    drawn = take_or(found.events.values, picks, np.nan), take_or(found.events.codes, picks, -1)
+    columns.update(marks.to_columns(table.rows.store, *drawn))
 
     starts, ends = _periods(X, table, horizon)
     is_finished = ~np.isnan(finish_waits[paths])
@@ -118,11 +123,12 @@ def sample_records(
     return pd.DataFrame(columns)
 
 
-def _gather(stream: Stream, n_samples: int, n_marks: int) -> Continuations:
+def _gather(stream: Stream, n_samples: int, marks: Marks) -> Continuations:
     """Return all the events, with their paths numbered through the whole table."""
     codes = np.zeros(0, np.int64)
     numbers = np.zeros(0)
-    nothing = Events(numbers, codes, np.zeros((0, n_marks)))
+    attributes = np.zeros((0, len(marks.attributes)), np.int32)
+    nothing = Events(numbers, codes, np.zeros((0, len(marks.amounts))), attributes, attributes)
     parts = [Continuations(nothing, codes, numbers, np.zeros(0, bool), numbers)]
     size = 0
     for rows, found in stream:

@@ -11,21 +11,13 @@ from sktpp._utils.arrays import CACHE_BLOCK, Array, FloatArray, IntArray, slices
 from sktpp._utils.limits import MAX_TYPES, check_types
 from sktpp._utils.messages import preview
 from sktpp._utils.storage import Stored
-from sktpp.history.labels import match_labels
+from sktpp.history.labels import match_labels, plain_labels
 from sktpp.history.reading.codes import read_codes
 from sktpp.history.rows import CENSORED, Rows
 from sktpp.history.store import Store
 
 UNSEEN = -2
 """The class of an event whose class did not occur in training."""
-
-
-def _plain(labels: pd.Index) -> pd.Index:
-    """Return labels in the NumPy dtype that scikit-learn would give them."""
-    if isinstance(labels.dtype, np.dtype):
-        return labels
-    array = np.asarray(labels)
-    return pd.Index(array, dtype=array.dtype)
 
 
 @dataclass(frozen=True)
@@ -61,7 +53,7 @@ class Vocabulary(Stored):
 
         is_known = class_of_type >= 0
         if not is_known.all():
-            by_name = classes.get_indexer(_plain(store.vocabulary))
+            by_name = classes.get_indexer(plain_labels(store.vocabulary))
             if is_settled and np.array_equal(by_name[is_known], class_of_type[is_known]):
                 # A category that never occurred still stands for the type of its name.
                 class_of_type = np.where(by_name < 0, UNSEEN, by_name)
@@ -71,7 +63,7 @@ class Vocabulary(Stored):
         check_types(store.schema.event, max(len(known), len(classes)))
         rank = np.where(class_of_type[known] < 0, len(classes), class_of_type[known])
         known = known[np.argsort(rank, kind="stable")]
-        types = _plain(store.vocabulary)[known]
+        types = plain_labels(store.vocabulary)[known]
         return cls(classes, counts, types, class_of_type[known] if is_settled else None), codes
 
     def with_counts_of(self, later: Self) -> Self:
@@ -89,7 +81,7 @@ class Vocabulary(Stored):
     @classmethod
     def of_types(cls, types: pd.Index, counts: FloatArray) -> Self:
         """Return the vocabulary in which each of these types is a class."""
-        return cls(_plain(types), counts, _plain(types), np.arange(len(types)))
+        return cls(plain_labels(types), counts, plain_labels(types), np.arange(len(types)))
 
     @property
     def is_one_to_one(self) -> bool:
@@ -109,7 +101,7 @@ class Vocabulary(Stored):
 
     def type_codes(self, store: Store) -> IntArray:
         """Map a store's vocabulary to positions in `types`; an unknown type comes after them."""
-        known = _plain(store.vocabulary)
+        known = plain_labels(store.vocabulary)
         if self.types.equals(known):
             return np.arange(len(known), dtype=np.int32)
         codes = match_labels(known, self.types, store.schema.event)
@@ -140,7 +132,7 @@ class Vocabulary(Stored):
         """Return each row's class, warning once about classes that training did not have."""
         if y is not None:
             codes, labels = pd.factorize(y)
-            labels = _plain(labels)
+            labels = plain_labels(labels)
             lookup = self.classes.get_indexer(labels)
         else:
             codes = take_or(rows.store.types, rows.outcome, CENSORED)
@@ -193,7 +185,7 @@ def _find_classes(
         labels, codes = y.cat.categories, y.cat.codes.to_numpy(np.int32)
     else:
         codes, labels = read_codes(y)
-    labels = _plain(labels)
+    labels = plain_labels(labels)
     if labels.is_monotonic_increasing:
         return labels, codes
     ranks, labels = pd.factorize(labels, sort=True)

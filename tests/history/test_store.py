@@ -16,7 +16,13 @@ LOG = pd.DataFrame({"case": list("aaabb"), "when": [0, 1, 4, 2, 5], "level": [1.
 
 
 def table_of(log):
-    return make_xy(log, sequence="case", time="when", values="level")[0]
+    return make_xy(
+        log.assign(ward=log["when"] % 2),
+        sequence="case",
+        time="when",
+        values="level",
+        attributes="ward",
+    )[0]
 
 
 def hash_of(rows):
@@ -26,7 +32,8 @@ def hash_of(rows):
 
 def test_every_field_is_described():
     others = {field.name for field in fields(empty_store())} - set(STORE_FIELDS)
-    assert others == {"schema", "clock", "offsets", "vocabulary", "cutoffs", "pauses", "schedule"}
+    labels = {"vocabulary", "attribute_labels"}
+    assert others == {"schema", "clock", "offsets", "cutoffs", "pauses", "schedule", *labels}
 
 
 def test_every_field_has_its_length_however_the_store_was_made():

@@ -115,7 +115,7 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
     )
     model = estimator.fit(X, y)
     table = model.process_.read(X)
-    tokens, _, lasts = model.tokenizer_.read(table, model.vocabulary_, torch.device("cpu"))
+    tokens, _, lasts = model._read_tokens(table, torch.device("cpu"))
     with torch.no_grad():
         whole = model.module_.encode(tokens.at(np.arange(len(tokens.types))[None]))[0][0]
         for chosen in (lasts, lasts[[3, 700, 1200]]):

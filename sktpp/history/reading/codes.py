@@ -9,7 +9,7 @@ from pandas.api.types import is_hashable
 
 from sktpp._utils.arrays import IntArray, take_or
 from sktpp._utils.messages import in_rows, preview, preview_spellings
-from sktpp.history.labels import MOST_COMPARED, appearance, free_name, is_missing, spelling
+from sktpp.history.labels import MOST_COMPARED, appearance, as_text, free_name, is_missing, spelling
 
 CONTINUATION = "continuation"
 """The column in which `sample` numbers its paths."""
@@ -95,8 +95,11 @@ def read_ids(column: pd.Series) -> tuple[IntArray, pd.Index]:
     return codes, ids
 
 
-def read_types(column: pd.Series) -> tuple[IntArray, pd.Index]:
-    """Return the codes and the vocabulary of an event column."""
+def read_categories(column: pd.Series, what: str, slack: float = 0) -> tuple[IntArray, pd.Index]:
+    """Return the codes and the labels of an event column or an attribute, which hold `what`.
+
+    Labels that are spelt like a commoner one are refused, unless they are in `slack` of the cells.
+    """
     if isinstance(column.dtype, pd.CategoricalDtype):
         blank = column.cat.categories[is_missing(column.cat.categories)]
         if len(blank):
@@ -108,7 +111,11 @@ def read_types(column: pd.Series) -> tuple[IntArray, pd.Index]:
         spelt = spelling(vocabulary)
         codes, vocabulary = _without_blanks(codes, vocabulary, spelt)
         if not spelt.is_unique:
-            check_spellings(column, vocabulary, "types")
+            counts = pd.Series(np.bincount(codes[codes >= 0], minlength=len(vocabulary)))
+            if counts.sum() - counts.groupby(spelling(vocabulary)).max().sum() > slack * len(codes):
+                check_spellings(column, vocabulary, what)
+    elif vocabulary.dtype.kind in "OU":
+        codes, vocabulary = _without_blanks(codes, vocabulary, as_text(vocabulary))
     return codes, vocabulary
 
 

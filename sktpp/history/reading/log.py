@@ -15,12 +15,15 @@ from sktpp.history.clock import Clock
 from sktpp.history.grid import Grid, sample_positions
 from sktpp.history.labels import is_missing, spelling
 from sktpp.history.reading.bounds import Timing, bound_stamps, check_existence
-from sktpp.history.reading.codes import check_continuations, read_ids, read_types
+from sktpp.history.reading.codes import check_continuations, read_categories, read_ids
 from sktpp.history.reading.columns import get_column, read_time_column, read_values, to_pandas
 from sktpp.history.reading.times import read_times
 from sktpp.history.reading.timetables import check_outside_pauses, read_pauses, read_schedule
 from sktpp.history.rows import Rows
 from sktpp.history.store import Schema, Store, empty_store
+
+_ODD_SPELLINGS = 0.005
+"""Among thousands of owners a few look alike. In this share of the records, that does no harm."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +117,8 @@ def read_log(
 
     records = seen.sorted()
     del codes, seen  # Or the unsorted arrays would add to the peak of memory.
+    if schema.after_terminal == "drop":
+        records = _until_first_finish(frame, schema, records)
     store = _with_watch(_make_store(frame, schema, clock, records, ids), start, end, goes_on)
     store = replace(
         store, cutoffs=np.unique(clock.to_stamps(cutoffs)), pauses=pauses, schedule=schedule
@@ -183,8 +188,9 @@ def _find_placeholders(
     is_empty = np.bincount(codes)[codes[times.isna()]] == 1
     if schema.event is not None:
         is_empty &= is_missing(get_column(timeless, schema.event, "event"))
-    for name in schema.values:
-        is_empty &= is_missing(get_column(timeless, name, "values"))
+    for role, names in ("values", schema.values), ("attributes", schema.attributes):
+        for name in names:
+            is_empty &= is_missing(get_column(timeless, name, role))
     if not is_empty.all():
         raise _missing_time(schema, timeless.index[~is_empty])
     return np.flatnonzero(times.notna()), timeless.index
@@ -228,7 +234,7 @@ def _read_events(
 ) -> tuple[IntArray, pd.Index]:
     if schema.event is None:
         return np.zeros(len(frame), np.int32)[positions], pd.Index([0])
-    types, vocabulary = read_types(get_column(frame, schema.event, "event"))
+    types, vocabulary = read_categories(get_column(frame, schema.event, "event"), "types")
     types = types[positions]
     if types.min(initial=0) < 0:
         raise ValueError(
@@ -239,12 +245,36 @@ def _read_events(
     return types, vocabulary
 
 
+def _until_first_finish(frame: pd.DataFrame, schema: Schema, records: _Records) -> _Records:
+    """Return the sorted records without those that follow a terminal one in their sequence."""
+    types, vocabulary = _read_events(frame, schema, records.positions)
+    is_terminal = vocabulary.isin(schema.terminal)[types]
+    n_before = np.cumsum(is_terminal) - is_terminal
+    firsts = np.searchsorted(records.codes, records.codes)
+    return records[np.flatnonzero(n_before == n_before[firsts])]
+
+
+def _read_attributes(
+    frame: pd.DataFrame, schema: Schema, positions: IntArray | slice, n_records: int
+) -> tuple[IntArray, tuple[pd.Index, ...]]:
+    codes = np.empty((n_records, len(schema.attributes)), np.int32)
+    all_labels = []
+    for target, name in zip(codes.T, schema.attributes, strict=True):
+        own, labels = read_categories(
+            get_column(frame, name, "attributes"), "values", _ODD_SPELLINGS
+        )
+        target[:] = own[positions]
+        all_labels.append(labels)
+    return codes, tuple(all_labels)
+
+
 def _make_store(
     frame: pd.DataFrame, schema: Schema, clock: Clock, records: _Records, ids: pd.Index
 ) -> Store:
     """Read the sorted records' fields. When each sequence was watched is left to `_with_watch`."""
     types, vocabulary = _read_events(frame, schema, records.positions)
     values = read_values(frame, schema.values)[records.positions]
+    attributes, attribute_labels = _read_attributes(frame, schema, records.positions, len(types))
     is_shared = isinstance(records.positions, slice)  # The stamps may be the frame's own memory.
     return replace(
         empty_store(),
@@ -254,6 +284,8 @@ def _make_store(
         types=types,
         values=values,
         logged=values,
+        attributes=attributes,
+        attribute_labels=attribute_labels,
         hidden=np.zeros(len(types), bool),
         labels=frame.index[records.positions],
         offsets=np.searchsorted(records.codes, np.arange(len(ids) + 1, dtype=np.int32)),
@@ -290,7 +322,7 @@ def _check_bounds(store: Store, bounds: dict[str, pd.Index], end_name: str) -> N
 
 
 def _find_finished(store: Store, goes_on: BoolArray) -> BoolArray:
-    """Return which sequences end in a terminal record, and refuse records that follow one."""
+    """Return which sequences end in a terminal record, and refuse any unexplained later one."""
     terminal = store.schema.terminal
     if terminal is True:
         return (store.heads >= 0) & ~goes_on
@@ -306,13 +338,14 @@ def _find_finished(store: Store, goes_on: BoolArray) -> BoolArray:
     positions = np.flatnonzero(store.vocabulary.isin(terminal)[store.types])
     owners = store.sequence_of(positions)
     early = positions + 1 < store.offsets[owners + 1]
-    if early.any():
+    if early.any() and store.schema.after_terminal != "reopen":
         position = positions[early][:1]
         raise ValueError(
             f"Sequences {preview(store.ids[np.unique(owners[early])])} have a record after the "
             f"terminal type {preview(store.vocabulary[store.types[position]])} in column "
-            f"{store.schema.event!r}, first in row {preview(store.labels[position + 1])}. Drop "
-            "the later records, give them a new sequence id, or take the type out of terminal."
+            f"{store.schema.event!r}, first in row {preview(store.labels[position + 1])}. Pass "
+            "after_terminal='reopen' if they begin a new spell or 'drop' to leave them out, or "
+            "take the type out of terminal."
         )
-    finished[owners] = True
+    finished[owners[~early]] = True
     return finished
