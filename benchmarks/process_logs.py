@@ -74,34 +74,30 @@ def score_fold(data, fold, seed):
     }
 
 
+def report_log(name, own):
+    """Print one log's figures beside their floors."""
+    published, rival = PUBLISHED[name], own["boosting's accuracy"]
+    text = f"{own['accuracy']:.4f}; boosting {rival:.4f}, published {published['accuracy']}"
+    report(f"{name}, accuracy", text, own["accuracy"] >= published["accuracy"])
+    ratio = own["mae"] / own["boosting's mae"]
+    report("  remaining MAE", f"{own['mae']:.2f} days, {ratio:.3f} of boosting's", ratio <= 1.03)
+    report("  within the 80% interval", f"{own['coverage']:.3f}", 0.75 <= own["coverage"] <= 0.85)
+    text = f"{own['similarity']:.3f}; published {published['similarity']}"
+    report("  path similarity", text, own["similarity"] >= published["similarity"])
+    report("  remaining time, a row", f"{own['remaining ms']:.3f} ms", own["remaining ms"] <= 1)
+    report("  path, a row", f"{own['path ms']:.2f} ms", own["path ms"] <= 5)
+    rival = own["boosting's s"]
+    report("  fit", f"{own['fit s']:.1f} s; boosting, with its predictions, {rival:.1f} s")
+
+
 def folds(options):
     """Means over the test folds"""
     found = {}
     for name in names(options):
         data = fetch_process_log(name)
-        own = found[name] = pd.DataFrame(
-            score_fold(data, each, 0) for each in range(options.folds)
-        ).mean()
-        published, rival = PUBLISHED[name], own["boosting's accuracy"]
-        text = f"{own['accuracy']:.4f}; boosting {rival:.4f}, published {published['accuracy']}"
-        report(f"{name}, accuracy", text, own["accuracy"] >= published["accuracy"])
-        ratio = own["mae"] / own["boosting's mae"]
-        report(
-            "  remaining MAE", f"{own['mae']:.2f} days, {ratio:.3f} of boosting's", ratio <= 1.03
-        )
-        report(
-            "  within the 80% interval", f"{own['coverage']:.3f}", 0.75 <= own["coverage"] <= 0.85
-        )
-        text = f"{own['similarity']:.3f}; published {published['similarity']}"
-        report("  path similarity", text, own["similarity"] >= published["similarity"])
-        text = f"{own['remaining ms']:.3f} ms and {own['path ms']:.2f} ms"
-        report(
-            "  remaining time and path, a row",
-            text,
-            own["remaining ms"] <= 1 and own["path ms"] <= 5,
-        )
-        rival = own["boosting's s"]
-        report("  fit", f"{own['fit s']:.1f} s; boosting, with its predictions, {rival:.1f} s")
+        figures = [score_fold(data, fold, 0) for fold in range(options.folds)]
+        found[name] = pd.DataFrame(figures).mean()
+        report_log(name, found[name])
     means = pd.DataFrame(found).T
     lead = (means["accuracy"] - means["boosting's accuracy"]).mean()
     report("mean lead over boosting's accuracy", f"{lead:+.4f}", lead > 0)
@@ -124,10 +120,8 @@ def seeds(options):
 def marks(_):
     """The next owner on helpdesk's fold 0, and the next amount on CDNOW after 1997-09-30"""
     data = fetch_process_log("helpdesk")
-    log, owner = (
-        data.records.sort_values(["case", "time"], kind="stable"),
-        data.columns["attributes"][0],
-    )
+    log = data.records.sort_values(["case", "time"], kind="stable")
+    owner = "org:resource"
     is_test = log["fold"] == 0
     X, X_test = (
         make_xy(log[part], **data.columns, terminal=True)[0] for part in (~is_test, is_test)

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 from skorch.callbacks import Callback, EarlyStopping
 
-from sktpp import GapMixtureEstimator, THPEstimator
+from sktpp import GapMixtureEstimator, THPEstimator, make_xy, metrics
+from sktpp.datasets import make_tickets
 from sktpp.neural import BaseNeuralProcess
 from sktpp.training.noise import Dropout
 from tests.support import NEURAL, answers, each, fitted, quick, table_for
@@ -201,6 +202,26 @@ def test_a_gpu_fit_is_repeatable_and_portable(estimator, mixed_precision):
     assert_allclose(answers(model, X[5:9]), on_gpu[5:9], rtol=1e-4, atol=1e-5)
     assert b"cuda" not in pickle.dumps(model)
     assert_allclose(answers(model.set_params(device="cpu"), X), on_gpu, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cls", [GapMixtureEstimator, THPEstimator])
+def test_a_gpu_learns_whole_records(cls):
+    log = make_tickets(250, random_state=0).assign(cost=1.5)
+    log["owner"] = np.where(log["when"] > log["when"].median(), "late", "early")
+    columns = {"sequence": "case", "time": "when", "event": "activity", "terminal": True}
+    X, y = make_xy(log, **columns, attributes="owner", values="cost")
+    X["shop"] = [f"shop {row % 220}" for row in range(len(X))]
+    model = quick(cls, device="cuda").fit(X, y)
+    assert model.tokenizer_.drift is not None
+
+    on_cpu = copy.copy(model).set_params(device="cpu")
+    for ask, slack in [
+        (lambda model: model.predict_remaining(X[:9]), 1e-3),
+        (lambda model: metrics.log_likelihood(model, X, part="marks"), 1e-3),
+        (lambda model: model.forecast(X[:9], 5, n_samples=200), 0.1),
+    ]:
+        assert_allclose(ask(model), ask(on_cpu), atol=slack)
 
 
 @pytest.mark.gpu

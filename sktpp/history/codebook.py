@@ -54,11 +54,9 @@ class Codebook(Stored):
         codes = self.labels.get_indexer(labels)
         new = np.flatnonzero(codes < 0)
         codes[new] = len(self) + new
-        if len(new) <= MOST_COMPARED and len(new):
-            known = self._by_spelling
-            codes[new] = take_or(
-                known.to_numpy(), known.index.get_indexer(spelling(labels[new])), codes[new]
-            )
+        if 0 < len(new) <= MOST_COMPARED:
+            respelt = self._by_spelling.index.get_indexer(spelling(labels[new]))
+            codes[new] = take_or(self._by_spelling.to_numpy(), respelt, codes[new])
         return codes.astype(np.int32)
 
     def codes(self, store: Store, records: Selection) -> IntArray:
@@ -72,11 +70,9 @@ class Codebook(Stored):
 
     def new_codes(self, store: Store) -> IntArray:
         """Return the codes of the store's values that have no name here."""
-        codes = (
-            self._lookup_in(store)
-            if self.name in store.schema.attributes
-            else np.zeros(0, np.int32)
-        )
+        if self.name not in store.schema.attributes:
+            return np.zeros(0, np.int32)
+        codes = self._lookup_in(store)
         return codes[codes >= len(self)]
 
     def labels_in(self, store: Store) -> pd.Index:
@@ -84,9 +80,9 @@ class Codebook(Stored):
         if self.name not in store.schema.attributes:
             return self.labels
         own = plain_labels(store.attribute(self.name)[1])
-        return pd.Index(
-            np.append(self.labels, own) if self.labels.dtype == own.dtype else [*self.labels, *own]
-        )
+        if own.dtype == self.labels.dtype:
+            return self.labels.append(own)
+        return pd.Index([*self.labels, *own], tupleize_cols=False)
 
 
 def learn_codebooks(store: Store, records: IntArray) -> list[Codebook]:

@@ -90,11 +90,8 @@ class Network(Stored, nn.Module):
         self.head = head
         self.class_of_token: Tensor
         self.register_buffer("class_of_token", torch.tensor(tokenizer.class_of_token))
-        self.dating = (
-            None
-            if tokenizer.drift is None
-            else Dating(size, n_classes, tokenizer.drift.changes_waits)
-        )
+        drift = tokenizer.drift
+        self.dating = None if drift is None else Dating(size, n_classes, drift.changes_waits)
         self.marks: MarkHead | None = None
         self.finish: FinishHead | None = None
         self.remaining: RemainingHead | None = None
@@ -131,9 +128,9 @@ class Network(Stored, nn.Module):
             summary, dated, scores = self.dating(summary, last.dates)
         classes = self.class_of_token[last.types]
         hazard = self.head(Context(summary, classes, last.counts.log1p(), dtype))
-        return Readout(
-            hazard if scores is None else reshared(hazard, scores.to(dtype)), summary, dated
-        )
+        if scores is not None:
+            hazard = reshared(hazard, scores.to(dtype))
+        return Readout(hazard, summary, dated)
 
     def forward(
         self,

@@ -195,9 +195,8 @@ class BaseNeuralProcess(BasePointProcess):
         if "options" in targets:
             network.marks = MarkHead(self.marks_, size)
         if "finishes" in targets:
-            network.finish = FinishHead(
-                cast(Endings, self.endings_).by_type, size, self.hidden_size
-            )
+            chances = cast(Endings, self.endings_).by_type
+            network.finish = FinishHead(chances, size, self.hidden_size)
         if self.remaining_bins_ is not None:
             network.remaining = RemainingHead(len(self.remaining_bins_), size, targets)
         return network

@@ -24,7 +24,7 @@ Targets = dict[str, Tensor]
 _WIDTH = 64
 _SIDE_WEIGHT = 0.3
 """The weight of the marks' loss, and of the remaining time's, beside that of the next event. On
-validation folds of process logs, lower ones predicted those worse and the next event no better."""
+validation folds of process logs, lower ones predicted those worse, and little else better."""
 _SMOOTHED_BINS = 4
 """A weight of the remaining time's head reaches about so many bins to either side."""
 _MOST_TILT = 30
@@ -67,9 +67,8 @@ class MarkHead(Stored, nn.Module):
 
     def __init__(self, marks: Marks, size: int) -> None:
         super().__init__()
-        tables = [each.shares for each in marks.amounts] + [
-            each.shares for each in marks.attributes
-        ]
+        tables = [amount.shares for amount in marks.amounts]
+        tables += [attribute.shares for attribute in marks.attributes]
         shares = np.zeros((len(tables[0]), len(tables), max(each.shape[1] for each in tables)))
         for mark, table in enumerate(tables):
             shares[:, mark, : table.shape[1]] = table
@@ -135,8 +134,8 @@ def remaining_targets(bins: RemainingBins, table: Table) -> dict[str, Array]:
         parts.append((silences, own, shares.astype(np.float32), ~has_finished))
     names = "silences", "bins", "bin_shares", "is_open"
     targets = {name: np.stack(pair, 1) for name, *pair in zip(names, *parts, strict=True)}
-    moment_weights = np.column_stack([np.ones(len(weights)), weights]).astype(np.float32)
-    return targets | {"moment_weights": moment_weights}
+    targets["moment_weights"] = np.column_stack([np.ones(len(weights)), weights]).astype(np.float32)
+    return targets
 
 
 class RemainingHead(Stored, nn.Module):
@@ -162,11 +161,9 @@ class RemainingHead(Stored, nn.Module):
     def forward(self, states: Tensor, silences: Tensor) -> Tensor:
         """Return scores as ``(rows, moments, bins)``, given silences as ``(rows, moments, 2)``."""
         passed = (silences[..., :1] - self.knots).clamp(0, 1)
-        hidden = self.of_silence(torch.cat([passed, silences[..., 1:]], dim=2))
-        return (
-            self.offsets
-            + self.out(F.silu(self.of_state(states)[:, None] + hidden)) @ self.smoothing
-        )
+        of_silence = self.of_silence(torch.cat([passed, silences[..., 1:]], dim=2))
+        hidden = F.silu(self.of_state(states)[:, None] + of_silence)
+        return self.offsets + self.out(hidden) @ self.smoothing
 
     def loss(self, states: Tensor, targets: Targets) -> Tensor:
         """Return each row's weighted loss. An open sequence may finish in any later bin."""

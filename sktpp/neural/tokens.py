@@ -174,9 +174,8 @@ class Tokenizer(Stored):
     @property
     def n_features(self) -> int:
         """The width of `Tokens.features`, whose columns `_build` lists."""
-        return (
-            5 + 2 * len(self.mark_centres) + (N_SLOTS + 2) * len(self.n_labels) + 9 * self.calendar
-        )
+        of_marks = 2 * len(self.mark_centres) + (N_SLOTS + 2) * len(self.n_labels)
+        return 5 + of_marks + 9 * self.calendar
 
     @property
     def reads_dates(self) -> bool:
@@ -211,27 +210,20 @@ class Tokenizer(Stored):
             np.zeros(size, np.float32),
         )
         if self.drift is not None:
-            arrays[-1][offsets[:-1]] = self.drift.places(
-                dated.clock.wall_days(dated.starts[sequences])
-            )
+            opening_days = dated.clock.wall_days(dated.starts[sequences])
+            arrays[-1][offsets[:-1]] = self.drift.places(opening_days)
         labels, ranks = marks.ranked_codes(store, sequences, lengths)
         n_read = 0
         for block in slices(size, _BLOCK):
             at = block.start + np.flatnonzero(n_earlier[block] >= 0)
             records = firsts[at] + n_earlier[at]
-            own, n_read = slice(n_read, n_read + len(at)), n_read + len(at)
-            gaps = store.clock.between(
-                store.times[np.maximum(records - 1, firsts[at])], store.times[records]
-            )
+            own = slice(n_read, n_read + len(at))
+            n_read = own.stop
+            earlier = np.maximum(records - 1, firsts[at])
+            gaps = store.clock.between(store.times[earlier], store.times[records])
             days = dated.clock.wall_days(dated.times[records]) if self.reads_dates else None
-            events = Events(
-                gaps,
-                codes[store.types[records]],
-                store.values[records],
-                labels[own],
-                ranks[own],
-                days,
-            )
+            types = codes[store.types[records]]
+            events = Events(gaps, types, store.values[records], labels[own], ranks[own], days)
             ages = store.clock.between(store.times[firsts[at]], store.times[records]) / self.scale
             built = self._build(events, ages, n_earlier[at])
             for whole, part in zip(arrays, built, strict=True):

@@ -28,6 +28,7 @@ sequences that have been open for so long never finish."""
 _SHORTEST_SILENCE = 1e-3
 """In mean gaps. Shorter silences are all alike to a model."""
 _GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples spread evenly from 0 to 1, and so stand in for random numbers."""
 
 
 def known_lengths(table: Table, rows: Rows) -> tuple[FloatArray, BoolArray]:
@@ -87,11 +88,11 @@ class RemainingBins(Stored):
             return None
         ends = np.quantile(lengths[has_finished], _LEVELS, method="lower")
         later, weights = later_rows(table)
-        if np.any(weights := weights * has_finished):
+        weights = weights * has_finished
+        if weights.any():
             shorter = known_lengths(table, later)[0]
-            ends = np.append(
-                ends, np.quantile(shorter, _LATER_LEVELS, weights=weights, method="inverted_cdf")
-            )
+            more = np.quantile(shorter, _LATER_LEVELS, weights=weights, method="inverted_cdf")
+            ends = np.append(ends, more)
         ends, step = np.unique(ends), table.ticks.step
         late = float(np.quantile(lengths[has_finished], _TAIL_LEVEL))
         late = late if late < ends[-1] else 0.0
@@ -121,9 +122,8 @@ class RemainingBins(Stored):
         reached = chances.cumsum(axis=1)
         targets = reached[:, -1:] * levels
         bins = np.column_stack([(reached < each[:, None]).sum(axis=1) for each in targets.T])
-        left = (np.take_along_axis(reached, bins, 1) - targets) / np.take_along_axis(
-            chances, bins, 1
-        )
+        cells = np.arange(len(bins))[:, None], bins
+        left = (reached[cells] - targets) / chances[cells]
         inside = self.edges[bins] + (1 - left) * np.diff(self.edges, append=self.edges[-1])[bins]
         is_beyond = bins == len(self) - 1
         inside[is_beyond] -= self.tail * np.log(left[is_beyond].clip(1e-300, 1))

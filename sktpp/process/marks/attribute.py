@@ -24,6 +24,7 @@ _MOST_NAMED = 254
 _N_ROUNDS = 25
 """Rounds of expectation-maximisation."""
 _MOST_SAMPLED = 100_000
+"""They run on a sample of so many events."""
 _PRIOR_EVENTS = 2.0
 """A class's shares and weights are shrunk towards those of all classes as if by so many events."""
 
@@ -53,34 +54,21 @@ class Attribute(Stored):
         n_rare = len(self.codebook) - self._n_named
         is_other = (codes >= self._n_named) & ~self.hits(codes, recent).any(axis=1)
         counts = np.bincount((codes[is_other] - self._n_named).clip(max=n_rare), None, n_rare + 1)
-        counted = replace(
-            self, other_shares=(counts + 0.5) / (counts + 0.5).sum(), n_records=len(codes)
-        )
-        some = slice(None, None, len(codes) // _MOST_SAMPLED + 1)
-        everyones = np.bincount(self.options(codes) - N_POINTERS, None, self.shares.shape[1]) / len(
-            codes
-        )
-        return counted._maximise(
-            codes[some], classes[some], n_classes, recent[some], uses[some], everyones
-        )
+        other_shares = (counts + 0.5) / (counts + 0.5).sum()
+        counted = replace(self, other_shares=other_shares, n_records=len(codes))
+        return counted._maximise(codes, classes, n_classes, recent, uses)
 
     def _maximise(
-        self,
-        codes: IntArray,
-        classes: IntArray,
-        n_classes: int,
-        recent: IntArray,
-        uses: IntArray,
-        seen: FloatArray,
+        self, codes: IntArray, classes: IntArray, n_classes: int, recent: IntArray, uses: IntArray
     ) -> Self:
-        """Maximise the likelihood, by sharing each event among the options that give its value.
-
-        `seen` holds the options' shares of all events.
-        """
+        """Maximise the likelihood, by sharing each event among the options that give its value."""
         options = self.options(codes) - N_POINTERS
-        hits, sizes = self.hits(codes, recent), _pointer_sizes(uses)
+        seen = np.bincount(options, minlength=self.shares.shape[1]) / len(options)
+        some = slice(None, None, len(codes) // _MOST_SAMPLED + 1)
+        codes, classes = codes[some], classes[some]
+        hits, sizes = self.hits(codes, recent[some]), _pointer_sizes(uses[some])
         within = self.within(codes, hits.any(axis=1))
-        cells = classes * self.shares.shape[1] + options
+        cells = classes * self.shares.shape[1] + options[some]
         shares, weights = np.tile(seen, (n_classes, 1)), np.full((n_classes, N_POINTERS), 0.2)
 
         def by_class(values: FloatArray) -> FloatArray:
@@ -146,28 +134,23 @@ class Attribute(Stored):
     def draw(
         self, chances: FloatArray, recent: IntArray, uniforms: FloatArray, store: Store
     ) -> IntArray:
-        """Draw a code for each event, from its options' chances and one uniform number.
-
-        A new value is one of the store's that has no name here, or else one of the rarest.
-        """
+        """Draw a code for each event, from its options' chances and one uniform number."""
         options, places = pick(chances, uniforms)
-        reached = self.other_shares.cumsum()
-        rare = reached[:-1].searchsorted(places)
-        new = self.codebook.new_codes(store)
-        if not len(new):
-            new = (
-                np.arange(len(self.codebook) // 2, len(self.codebook))
-                if len(self.codebook)
-                else np.array([-1])
-            )
-        picks = (len(new) * (1 - places) / self.other_shares[-1]).astype(np.intp)
-        others = np.where(
-            rare < len(reached) - 1, self._n_named + rare, new.take(picks, mode="clip")
-        )
+        others = self._draw_others(places, store)
         pointed = _pointed(recent)[np.arange(len(options)), options.clip(max=N_POINTERS - 1)]
         named = options - N_POINTERS
         kinds = [named < 0, named < self._n_named, named == self._n_named]
         return np.select(kinds, [pointed, named, others], -1).astype(np.int32)
+
+    def _draw_others(self, uniforms: FloatArray, store: Store) -> IntArray:
+        """Draw values for "another". A new one is the store's, or else one of the rarer half."""
+        new = self.codebook.new_codes(store)
+        if not len(new):
+            new = np.arange(len(self.codebook) // 2, len(self.codebook))
+        reached = self.other_shares[:-1].cumsum()
+        rare = reached.searchsorted(uniforms)
+        picks = (len(new) * (1 - uniforms) / self.other_shares[-1]).astype(np.intp)
+        return np.where(rare < len(reached), self._n_named + rare, take_or(new, picks.clip(0), -1))
 
     def likeliest(self, chances: FloatArray, recent: IntArray) -> IntArray:
         """Return the code of each row's likeliest value; -1 if that is a missing one."""
@@ -179,21 +162,18 @@ class Attribute(Stored):
         rare = np.append(self.other_shares[:-1], 0)
         of_rest = chances[:, N_POINTERS:].copy()
         of_rest[:, -2] *= rare.max()
-        rest = np.append(
-            np.arange(self._n_named), [self._n_named + rare.argmax() if rare.any() else -1, -1]
-        )
+        best_rare = self._n_named + rare.argmax() if rare.any() else -1
+        rest = np.append(np.arange(self._n_named), [best_rare, -1])
         codes = np.hstack([recent, np.broadcast_to(rest, of_rest.shape)])
         return codes[rows, np.hstack([of_recent, of_rest]).argmax(axis=1)]
 
     def log_likelihood(self, codes: IntArray, chances: FloatArray, recent: IntArray) -> FloatArray:
         """Return each value's log chance. One record's worth is spread evenly over the options."""
         surprise = 1 / (self.n_records + 2)
+        chances = (1 - surprise) * chances + surprise / self.n_options
         named = chances[np.arange(len(codes)), self.options(codes)]
-        named = (1 - surprise) * named + surprise / self.n_options
         hits = self.hits(codes, recent)
-        pointed = np.einsum(
-            "rp,rp->r", (1 - surprise) * chances[:, :N_POINTERS] + surprise / self.n_options, hits
-        )
+        pointed = np.einsum("rp,rp->r", chances[:, :N_POINTERS], hits)
         return np.log(named * self.within(codes, hits.any(axis=1)) + pointed)
 
 

@@ -1,7 +1,7 @@
 """All the marks of a process. Given an event's class and its history, they are independent."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -67,12 +67,15 @@ class Marks(Stored):
             ),
         )
 
-    def read(self, store: Store, records: IntArray) -> tuple[FloatArray, IntArray]:
+    def read(
+        self, store: Store, records: IntArray, as_logged: bool = False
+    ) -> tuple[FloatArray, IntArray]:
         """Return these records' values and attributes' codes; missing if the table has none."""
+        source = store.logged if as_logged else store.values
         values = np.full((len(records), len(self.amounts)), np.nan)
         for target, amount in zip(values.T, self.amounts, strict=True):
             if amount.name in store.schema.values:
-                target[:] = store.values[records, store.schema.values.index(amount.name)]
+                target[:] = source[records, store.schema.values.index(amount.name)]
         codes = np.empty((len(records), len(self.attributes)), np.int32)
         for column, attribute in enumerate(self.attributes):
             codes[:, column] = attribute.codebook.codes(store, records)
@@ -170,7 +173,7 @@ class Marks(Stored):
         self, rows: Rows, classes: IntArray, history: MarkHistory, tilts: Tilts
     ) -> FloatArray:
         """Return the log-likelihood of the marks of the events that these rows end in."""
-        values, codes = self.read(replace(rows.store, values=rows.store.logged), rows.outcome)
+        values, codes = self.read(rows.store, rows.outcome, as_logged=True)
         of_amounts, of_attributes = self.chances(classes, history, tilts)
         scores = np.zeros(len(rows))
         for column, (amount, chances) in enumerate(zip(self.amounts, of_amounts, strict=True)):
