@@ -4,7 +4,6 @@ The sample sizes, margins and tolerances were chosen by hand. Tolerances are in 
 """
 
 from dataclasses import dataclass, field
-from typing import cast
 
 import numpy as np
 from scipy.optimize import minimize
@@ -23,6 +22,8 @@ _ENOUGH_FOR_FLAT = 100_000
 """If none does on so many, the best of them serves: excitation adds under 0.0002 an event."""
 _IN_NOISE = 1.0
 """A gain that is not worth a climb on such a profile."""
+_ROUGH, _NEAR = 0.05, 0.1
+"""How well a peak is first found, and the step in the log decay that goes on from there."""
 _FINE = 1e-6
 """Points of the profile that differ by less are equally good."""
 Effects = tuple[FloatArray, FloatArray]
@@ -40,14 +41,19 @@ def search_decay(problem: Problem, effects: Effects, low: float, high: float) ->
     n_coefs = problem.n_classes * (1 + problem.sources.n_types)
     # The first sample has a few rows per coefficient, within limits.
     fraction = max(1500, min(8 * n_coefs, 100 * problem.n_classes)) / n_rows
+    by_chance = 8 + 2 * n_coefs**0.5
     alive = np.arange(len(grid))
+    is_flat = False
     while True:
         sample = problem if fraction > 0.5 else problem.sample(fraction)
         profile = _Profile(sample, effects, low, high)
+        may_thin = len(sample.classes) > _ENOUGH_TO_THIN and grid[1] - grid[0] < _GRID_STEP
+        if is_flat and may_thin and np.ptp(profile.values(grid[::2])) < by_chance:
+            grid = grid[::2]
+            alive = np.arange(len(grid))
         values = np.full(len(grid), -np.inf)
-        values[alive] = [profile.solve(point, tol=0.01).value for point in grid[alive]]
-        # Allow for chance, and for a peak that lies between two points.
-        margin = 8 + 2 * n_coefs**0.5 + 0.1 * np.ptp(values[alive])
+        values[alive] = profile.values(grid[alive])
+        margin = by_chance + 0.1 * np.ptp(values[alive])  # A peak may lie between two points.
         if len(sample.classes) < min(4 * n_coefs, n_rows):
             # So small a sample overrates a decay by up to 1/2 for each coefficient in use.
             margin += np.count_nonzero(profile.tried[grid[values.argmax()]][1].coefs) / 2
@@ -58,9 +64,6 @@ def search_decay(problem: Problem, effects: Effects, low: float, high: float) ->
         if sample is problem or alive[-1] - alive[0] <= 2:
             break
         fraction *= 5
-        if is_flat and len(sample.classes) > _ENOUGH_TO_THIN and grid[1] - grid[0] < _GRID_STEP:
-            grid = grid[::2]
-            alive = np.arange(len(grid))
 
     padded = np.pad(values, 1, constant_values=-np.inf)
     peaks = alive[(values[alive] > padded[alive] + _FINE) & (values[alive] >= padded[alive + 2])]
@@ -68,15 +71,20 @@ def search_decay(problem: Problem, effects: Effects, low: float, high: float) ->
     if sample is problem:
         # Between two points of the grid, a peak rises by a small part of its height at most.
         least = values.max() - 0.2 * np.ptp(values[alive]) - 0.5
-        for peak in peaks[values[peaks] >= least][:4]:
-            profile.climb(grid[peak], grid[1] - grid[0], _FINE)
+        peaks = peaks[values[peaks] >= least][:4]
+        if len(peaks) == 1:
+            profile.climb(grid[peaks[0]], grid[1] - grid[0], _FINE)
+            return profile.best()
+        for peak in peaks:
+            profile.climb(grid[peak], grid[1] - grid[0], _ROUGH)
+        profile.climb(profile.best_point(), _NEAR, _FINE)
         return profile.best()
     # One peak is left. Find it roughly on the sample, and go on from there with all the rows.
-    profile.climb(grid[peaks[0]], grid[1] - grid[0], enough=0.05)
+    profile.climb(grid[peaks[0]], grid[1] - grid[0], _ROUGH)
     rough = profile.best()
-    decay = cast(ExponentialKernel, rough.shape.kernel).decays[0]
+    point = profile.best_point()
     profile = _Profile(problem, effects, low, high, rough.coefs)
-    profile.climb(np.log(decay), step=0.1, enough=_IN_NOISE if is_flat else _FINE)
+    profile.climb(point, _NEAR, _IN_NOISE if is_flat else _FINE)
     return profile.best()
 
 
@@ -103,6 +111,10 @@ class _Profile:
         shape = Shape(ExponentialKernel(np.exp(point)), *self.effects)
         self.tried[point] = tol, self.problem.solve(shape, start, tol)
         return self.tried[point][1]
+
+    def values(self, points: FloatArray) -> list[float]:
+        """Return the profile at these points, roughly."""
+        return [self.solve(point, tol=0.01).value for point in points]
 
     def climb(self, point: float, step: float, enough: float) -> None:
         """Bracket the peak near `point`, then fit parabolas until one promises too little."""
@@ -137,9 +149,11 @@ class _Profile:
             points.insert(position, point)
             values.insert(position, self.solve(point, tol).value)
 
+    def best_point(self) -> float:
+        return max(self.tried, key=lambda each: self.tried[each][1].value)
+
     def best(self) -> Solution:
-        point = max(self.tried, key=lambda each: self.tried[each][1].value)
-        return self.solve(point, TOLERANCE)
+        return self.solve(self.best_point(), TOLERANCE)
 
 
 def search_effects(problem: Problem, start: Solution, coordinates: Coordinates) -> Solution:
