@@ -44,12 +44,18 @@ def sum_by(groups: IntArray, values: Any, n_groups: int = 0) -> FloatArray:
     return np.asarray(np.bincount(groups, values, n_groups), np.float64)
 
 
+def pick_columns(reached: FloatArray, uniforms: FloatArray) -> IntArray:
+    """Return the column that each uniform number picks, from its row's running sums of chances."""
+    targets = (uniforms * reached[:, -1]).astype(reached.dtype)
+    return (reached >= targets[:, None]).argmax(axis=1)
+
+
 def pick(chances: FloatArray, uniforms: FloatArray) -> tuple[IntArray, FloatArray]:
     """Return the column that each uniform number picks, and how far into its chance it falls."""
     reached = chances.cumsum(axis=1)
-    targets = (uniforms * reached[:, -1]).astype(reached.dtype)
-    columns = (reached >= targets[:, None]).argmax(axis=1)
+    columns = pick_columns(reached, uniforms)
     cells = np.arange(len(columns)), columns
+    targets = (uniforms * reached[:, -1]).astype(reached.dtype)
     return columns, 1 - (reached[cells] - targets) / chances[cells]
 
 

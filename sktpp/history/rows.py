@@ -158,6 +158,11 @@ class Rows(Stored):
         return np.where(found < self.store.offsets[self.sequence + 1], found, -1)
 
     @property
+    def ends_in_finish(self) -> BoolArray:
+        """Which rows' outcome is a finish."""
+        return np.isin(self.outcome, self.store.finishing_records, kind="table")
+
+    @property
     def is_between_spells(self) -> BoolArray:
         """Which rows' last record is a finish."""
         return np.isin(self.latest, self.store.finishing_records)

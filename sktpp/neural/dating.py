@@ -11,6 +11,7 @@ from sktpp.base import Hazard
 from sktpp.neural.heads import small_linear, soft_clip
 from sktpp.neural.mixture import MixtureHazard
 from sktpp.process.drift import N_PERIODS
+from sktpp.process.hazard import share_out
 
 _WIDTH = 64
 _MOST_SCORE = 10
@@ -54,9 +55,8 @@ class _Reshared(Hazard):
         self.jumps = self.inner.jumps
 
     def _share_out(self, amounts: Tensor) -> Tensor:
-        weighted = amounts * self.factors[:, None]
         least = torch.finfo(amounts.dtype).tiny ** 0.45  # The gradient divides by its square.
-        return weighted * (amounts.sum(-1) / (weighted.sum(-1) + least))[..., None]
+        return share_out(amounts, self.factors[:, None], least)
 
     def rates(self, times: Tensor) -> Tensor:
         return self._share_out(self.inner.rates(times))

@@ -96,7 +96,7 @@ class MarkHead(Stored, nn.Module):
 
 def finish_targets(rows: Rows) -> dict[str, Array]:
     """Return which rows end in their sequence's finish."""
-    return {"finishes": ((rows.outcome >= 0) & (rows.outcome == rows.finishing)).astype(np.float32)}
+    return {"finishes": rows.ends_in_finish.astype(np.float32)}
 
 
 class FinishHead(Stored, nn.Module):

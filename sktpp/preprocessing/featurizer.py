@@ -256,7 +256,7 @@ class HistoryFeaturizer(TransformerMixin, TableEstimator):
             return
         store = rows.store
         codes = np.column_stack([each.codes(store, slice(None)) for each in self._codebooks_])
-        history, ranks = MarkHistory.along(np.zeros((len(codes), 0)), codes, store.first_records)
+        history, ranks = MarkHistory.along_codes(codes, store.first_records)
         records = rows.windows(2)[:, ::-1].T[: self.n_lags]  # (lag, row), latest first.
         for column, codebook in enumerate(self._codebooks_):
             name = codebook.name

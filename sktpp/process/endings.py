@@ -38,15 +38,16 @@ class Endings(Stored):
         size = len(vocabulary.types) + 1
         if not store.schema.terminal:
             return None
-        rows, weights = rows[rows.outcome >= 0], weights[rows.outcome >= 0]
-        finishes = rows.outcome == rows.finishing
-        longest = (rows.stop - rows.first).max() + 1
-        usual = len(rows) / finishes.sum() if finishes.any() else np.inf
+        is_event = rows.outcome >= 0
+        is_finish = rows.ends_in_finish
+        longest = (rows.stop - rows.first).max(where=is_event, initial=0) + 1
+        n_finishes = np.count_nonzero(is_finish)
+        usual = np.count_nonzero(is_event) / n_finishes if n_finishes else np.inf
         most_events = float(max(_OVER_LONGEST * longest, _OVER_USUAL * usual))
         if store.schema.terminal is not True:
-            return cls(
-                np.append(vocabulary.types.isin(store.schema.terminal), 0.0), [], most_events
-            )
+            by_type = np.append(vocabulary.types.isin(store.schema.terminal), 0.0)
+            return cls(by_type, [], most_events)
+        rows, weights, finishes = rows[is_event], weights[is_event], is_finish[is_event]
         types = vocabulary.type_codes(store)[store.types[rows.outcome]]
         hits = weights * finishes
         overall = hits.sum() / weights.sum()

@@ -178,6 +178,12 @@ class Hazard(ABC):
         return xp.where(spans.has_event, xp.log(chance.clip(self.min_rate)), 0.0) - silence
 
 
+def share_out(amounts: Values, factors: Values, least: float) -> Values:
+    """Multiply the classes' amounts by factors, and keep their sum. `least` guards a sum of 0."""
+    weighted = amounts * factors
+    return weighted * (amounts.sum(-1) / (weighted.sum(-1) + least))[..., None]
+
+
 class State(ABC):
     """What a model remembers of some histories: enough to go on without reading them again."""
 

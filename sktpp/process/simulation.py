@@ -7,7 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, ParallelArrays, slices
+from sktpp._utils.arrays import (
+    BoolArray,
+    FloatArray,
+    IntArray,
+    ParallelArrays,
+    pick_columns,
+    slices,
+)
 from sktpp._utils.limits import check_size
 from sktpp._utils.messages import preview
 from sktpp._utils.parameters import COUNT, Seed, make_rng
@@ -181,8 +188,7 @@ class Simulator:
                 )
 
             uniforms = paths.uniforms(counter + 1, 2 + n_marks)
-            shares = rates.cumsum(axis=1)
-            types = (shares < uniforms[:, :1] * shares[:, -1:]).sum(axis=1)
+            types = pick_columns(rates.cumsum(axis=1), uniforms[:, 0])
             earlier = paths
             paths, gaps = paths.after_events(moments, types)
             is_exact = not process.dynamics.sees_timestamps

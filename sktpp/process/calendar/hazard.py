@@ -8,7 +8,7 @@ import numpy as np
 
 from sktpp._utils.arrays import BoolArray, FloatArray, IntArray, plain
 from sktpp.process.calendar.timeline import WorkingClock
-from sktpp.process.hazard import Hazard
+from sktpp.process.hazard import Hazard, share_out
 from sktpp.process.quadrature import NOTHING
 from sktpp.process.ticks import Ticks, chances_by_piece, poisson_room
 from sktpp.process.time_map import Spans
@@ -49,8 +49,7 @@ class CalendarHazard(Hazard):
             return amounts
         n_slots = self.clock.timeline.n_slots
         blocks = self.clock.locate(times, n_slots)[2] // (n_slots // len(self._factors))
-        weighted = amounts * self._factors[blocks]
-        return weighted * (amounts.sum(-1) / (weighted.sum(-1) + NOTHING))[..., None]
+        return share_out(amounts, self._factors[blocks], NOTHING)
 
     def rates(self, times: FloatArray) -> FloatArray:
         rates = self.inner.rates(self.clock.to_working(0.0, times))

@@ -40,6 +40,11 @@ class MarkHistory(ParallelArrays):
         history = cls(totals[0], totals[1], recent, np.zeros_like(recent))
         return history, history._note(codes, firsts < np.arange(len(firsts)))
 
+    @classmethod
+    def along_codes(cls, codes: IntArray, firsts: IntArray) -> tuple[Self, IntArray]:
+        """Return the same for attributes alone."""
+        return cls.along(np.zeros((len(codes), 0)), codes, firsts)
+
     def after(self, deviations: FloatArray, codes: IntArray) -> tuple[Self, IntArray]:
         """Return the same, after one more record in each of these histories."""
         totals = self.counts + ~np.isnan(deviations), self.sums + np.nan_to_num(deviations)

@@ -118,7 +118,7 @@ class Marks(Stored):
             return (np.zeros((lengths.sum(), 0), np.int32),) * 2
         codes = self.read(store, run_ranges(store.offsets[sequences], lengths))[1]
         firsts = np.repeat(run_offsets(lengths)[:-1], lengths)
-        return codes, MarkHistory.along(np.zeros((len(codes), 0)), codes, firsts)[1]
+        return codes, MarkHistory.along_codes(codes, firsts)[1]
 
     def after(
         self, history: MarkHistory, types: IntArray, values: FloatArray, codes: IntArray
