@@ -36,6 +36,8 @@ from sktpp import (
     metrics,
 )
 from sktpp.datasets import make_hawkes, make_synthetic
+from sktpp.neural.ensemble import Ensemble
+from sktpp.training.members import members_of
 
 MODELS = {
     "Poisson": PoissonEstimator(),
@@ -248,9 +250,12 @@ def live(_):
     for cls in (GapMixtureEstimator, THPEstimator, VNTPPEstimator):
         model = cls(max_epochs=3, random_state=0, device="cpu").fit(*make_xy(log, **columns))
         table = model.process_.read(make_x(recent, **columns))
-        buffer, _, _ = model.tokenizer_.read(table.rows, model.vocabulary_, torch.device("cpu"))
+        buffer, _, _ = model.tokenizer_.read(
+            table, model.vocabulary_, model.marks_, torch.device("cpu")
+        )
+        networks, tokens = Ensemble(members_of(model.module_)), buffer.at(np.arange(101)[None])
         with torch.no_grad():
-            bare = timed(partial(model.module_.encode, buffer.at(np.arange(101)[None])))[0]
+            bare = timed(partial(networks.encode, tokens, None, None))[0]
         for method in (model.predict, model.predict_time):
             ours = timed(lambda method=method: method(make_x(recent, **columns)))[0]
             text = f"{ours * 1e3:.2f} ms; bare forward pass {bare * 1e3:.2f} ms"

@@ -18,10 +18,18 @@ from sktpp.series import BaseNeuralRegressor
 
 NEURAL = BaseNeuralProcess | BaseNeuralRegressor
 ORIGIN = pd.Timestamp("2024-03-01")
-QUICK = {"max_epochs": 2, "hidden_size": 8, "n_estimators": 10, "random_state": 0, "window": 6}
+QUICK = {
+    "n_members": 1,
+    "max_epochs": 2,
+    "hidden_size": 8,
+    "n_estimators": 10,
+    "random_state": 0,
+    "window": 6,
+}
 VARIANTS = {
     "HawkesExpEstimator": [{"decay": [0.5, 3.0]}],
-    "VNTPPEstimator": [{"decay": "linear", "max_history": 6}],
+    "GapMixtureEstimator": [{"n_members": 2}],
+    "VNTPPEstimator": [{"decay": "linear", "max_history": 6, "n_members": 2}],
     "AttentionLSTMRegressor": [{"attention": "multihead"}],
     "TimeAwareLSTMRegressor": [{"attention": True}],
 }

@@ -87,7 +87,7 @@ def test_samples_follow_the_other_answers(estimator, kind):
         share = per_row(is_first & (paths["wait"] <= wait + 1e-9))
         assert_allclose(share, model.predict_within(X, wait), atol=0.035)
         assert_allclose(model.predict_within(X, wait), 1 - model.survival(X, wait)[:, 0])
-    forecast = model.forecast(X, 2, n_samples=N_PATHS)
+    forecast = model.forecast(X, 2, n_samples=2 * N_PATHS)
     assert_allclose(per_row(paths["when"].notna()), forecast["total"], rtol=0.08, atol=0.02)
     assert_allclose(per_row(paths["what"] == "b"), forecast["b"], rtol=0.1, atol=0.04)
     has_c = (paths["what"] == "c") & ~paths.duplicated(["continuation", "what"])
@@ -99,7 +99,7 @@ def test_samples_follow_the_other_answers(estimator, kind):
 def test_the_first_sampled_type_follows_predict_proba(estimator, kind):
     X, y = kind.table(estimator)
     model, X = trained(estimator, X, y), some_rows(estimator, kind, X)
-    first = model.sample(X, 9, 1000, random_state=0).drop_duplicates("continuation").dropna()
+    first = model.sample(X, 9, 1000, random_state=0).drop_duplicates("continuation")
     shares = pd.crosstab(first["row"], first["what"], normalize="index")
     assert_allclose(
         shares.reindex(columns=model.classes_).fillna(0), model.predict_proba(X), atol=0.06

@@ -101,7 +101,8 @@ ROUNDED_HAWKES = pytest.mark.xfail(reason="A Hawkes fit takes rounded times as e
     ],
 )
 def test_a_hawkes_process(estimator, is_rounded):
-    log, later = (make_hawkes(0.5, 0.5, 2, END + 1, 200, random_state=seed) for seed in (0, 1))
+    log = make_hawkes(0.5, 0.5, 2, END + 1, 200, random_state=0)
+    later = make_hawkes(0.5, 0.5, 2, END + 1, 600, random_state=1)
     log, later = (rounded(log), rounded(later)) if is_rounded else (log, later)
     model = fit(estimator, log, start=0)
     windows = {"target": "count", "cutoffs": range(5, END, 2), "horizon": 1}

@@ -46,7 +46,8 @@ def first_epoch():
 def test_a_resumed_fit_is_the_unbroken_fit(estimator, tmp_path, monkeypatch):
     X, y = table_for(estimator)
     schedule = LRScheduler("StepLR", step_size=3, gamma=0.7)
-    estimator.set_params(max_epochs=6, learning_rate=0.03, callbacks=[Crash(), schedule])
+    estimator.set_params(max_epochs=6, patience=6, learning_rate=0.03)
+    estimator.set_params(callbacks=[Crash(), schedule])
     crash(estimator.set_params(checkpoint=tmp_path / "new"), X, y, 3, monkeypatch)
     estimator.fit(X, y)
     assert first_epoch() == 3

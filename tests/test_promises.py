@@ -24,6 +24,7 @@ from sklearn.model_selection import cross_validate
 
 from sktpp import SequenceKFold, make_xy, unwrap
 from sktpp.base import BasePointProcess
+from sktpp.training.members import members_of
 from tests.kinds import DAY, KINDS, each_kind
 from tests.support import (
     NEURAL,
@@ -140,7 +141,7 @@ def test_cutoffs_leave_the_likelihood_alone(estimator, kind):
 def test_each_sequence_is_encoded_once(estimator):
     X, y = table_for(estimator, event_log(1), start=ORIGIN)
     model, sizes = estimator.fit(X, y), []
-    model.module_.embedding.register_forward_hook(
+    members_of(model.module_)[-1].embedding.register_forward_hook(
         lambda _, __, out: sizes.append(out[..., 0].numel())
     )
     model.score_samples(pd.concat([X, X]))

@@ -23,6 +23,7 @@ def build_transformer(model: Any) -> Encoder:
 class BaseAttentionProcess(BaseNeuralProcess):
     """Base of the point processes whose encoder is a Transformer."""
 
+    _most_members = 3
     _rules: ClassVar = {
         "n_layers": COUNT,
         "n_heads": COUNT,
@@ -68,10 +69,15 @@ class THPEstimator(BaseAttentionProcess):
         Whether the rates follow the hour, the weekday and the season, as far as the data supports.
         If they follow the week, the network also reads each record's place in it. With
         `shortcuts` it reads the date too, if the process changes over the log.
+    n_members : int or "auto", default="auto"
+        How many networks are trained and averaged. Each has its own first weights, batches and
+        held-out rows. "auto" is 100,000 over the number of rows, rounded, from 1 to 3; for
+        `GapMixtureEstimator`, to 4. Without `shortcuts` it is 1.
     max_epochs : int, default=200
         Most passes over the training data.
-    patience : int, default=6
+    patience : int or "auto", default="auto"
         Stop after this many epochs without a better validation loss, and keep the best weights.
+        "auto" is 6, or 4 for several members, whose mean loss is steadier.
     validation_fraction : float, default=0.1
         Share of the training rows held out for that, up to 50,000. With 0, all epochs are run.
     learning_rate : float, default=0.003
@@ -105,10 +111,10 @@ class THPEstimator(BaseAttentionProcess):
     resolution_ : float
         The step in which the training clock ticks; 0 if it is continuous.
     module_ : torch.nn.Module
-        The trained network, on the CPU.
+        The trained network, on the CPU; a `ModuleList` of them if there are several members.
     history_ : skorch.history.History
         Each epoch's `train_loss` and `valid_loss`, per event and in mean gaps. They include the
-        weighted losses of marks, finishes and remaining times.
+        weighted losses of marks, finishes and remaining times, and are means over the members.
     n_iter_ : int
         Number of epochs that the last fit ran.
     """

@@ -33,6 +33,7 @@ class GapMixtureEstimator(BaseNeuralProcess):
         Number of LSTM layers.
     """
 
+    _most_members = 4
     _rules: ClassVar = {"n_components": COUNT, "n_layers": COUNT, **BaseNeuralProcess._rules}
 
     n_components: int = 16

@@ -1,8 +1,8 @@
 """Running a trained encoder: each sequence once, in pieces, and then on through a simulation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,12 +10,13 @@ from torch import Tensor
 
 from sktpp._utils.arrays import Array, BoolArray, FloatArray, IntArray
 from sktpp.base import Hazard, State
+from sktpp.neural.average import average, mean_of
 from sktpp.neural.encoders import Memory
+from sktpp.neural.ensemble import Ensemble
 from sktpp.neural.intensities import Tapered
-from sktpp.neural.network import Network, Readout
+from sktpp.neural.network import Readout
 from sktpp.neural.numpy_hazard import ClosedFormHazard, NumpyHazard
 from sktpp.neural.segments import Segments, pack
-from sktpp.neural.side_heads import RemainingHead
 from sktpp.neural.tokens import TokenBuffer, Tokenizer, Tokens
 from sktpp.process.events import Events
 from sktpp.process.outlook import Outlook
@@ -34,75 +35,83 @@ _Part = tuple[IntArray, tuple[Tensor, ...]]
 class EncodedRows:
     """Some rows' states, with all else that their hazard depends on."""
 
-    network: Network
+    networks: Ensemble
     tokenizer: Tokenizer
     states: Tensor
     last: Tokens
     covariates: Tensor
 
-    def hazard(self, latent: Tensor | None = None) -> Hazard:
-        """Return the hazard to predict with, or else that of one draw of the latent."""
-        network = self.network
-        summary = network.summarise(self.states) if latent is None else latent
-        readout = network.read_out(summary, self.last, self.covariates, torch.float64)
-        hazard = readout.hazard
+    def hazard(self, noise: Tensor | None = None) -> Hazard:
+        """Return the hazard to predict with, or with `noise` that of one draw of the latent."""
+        network, device = self.networks.first, self.states.device
+        readouts = self.networks.read_out(self.states, self.last, self.covariates, noise)
+        hazard = average([each.hazard for each in readouts])
         scale = self.tokenizer.scale / network.pace
         fastest = None if hazard.fastest is None else hazard.fastest.cpu().numpy()
         outlook = None
         if any(each is not None for each in (network.marks, network.finish, network.remaining)):
-            outlook = NeuralOutlook(self, readout, np.arange(len(summary)))
+            outlook = NeuralOutlook(self, readouts, np.arange(len(self.states)))
         if hazard.is_closed_form:
-            return ClosedFormHazard(hazard, scale, summary.device, fastest, outlook=outlook)
+            return ClosedFormHazard(hazard, scale, device, fastest, outlook=outlook)
         limit = 1.5 * network.longest  # Training says nothing of waits much longer than its own.
         breaks = np.append([] if hazard.jumps is None else hazard.jumps.cpu().numpy(), limit)
-        return NumpyHazard(Tapered(hazard, limit), scale, summary.device, fastest, breaks, outlook)
+        return NumpyHazard(Tapered(hazard, limit), scale, device, fastest, breaks, outlook)
 
 
 @dataclass(frozen=True)
 class NeuralOutlook(Outlook):
-    """The side heads' answers for the positions `rows` of some encoded rows."""
+    """The side heads' mean answers for the positions `rows` of some encoded rows."""
 
     encoded: EncodedRows
-    readout: Readout
+    readouts: list[Readout]
     rows: IntArray
 
     def __getitem__(self, rows: Any) -> Self:
         return replace(self, rows=self.rows[rows])
 
     def _placed(self, values: Array, dtype: torch.dtype | None = None) -> Tensor:
-        return to_tensor(values, self.readout.for_waits.device, dtype)
+        return to_tensor(values, self.encoded.states.device, dtype)
+
+    def _mean(self, answer: Callable[[Any, Readout], Tensor]) -> FloatArray:
+        answers = map(answer, self.encoded.networks.members, self.readouts, strict=True)
+        return mean_of(answers).cpu().numpy()
 
     @torch.inference_mode()
     def mark_tilts(self, classes: IntArray) -> FloatArray | None:
-        head = self.encoded.network.marks
-        if head is None:
+        if self.encoded.networks.first.marks is None:
             return None
-        states = self.readout.for_marks[self._placed(self.rows)]
-        return head(states, self._placed(classes, torch.int64)).cpu().numpy()
+        rows, own = self._placed(self.rows), self._placed(classes, torch.int64)
+        return self._mean(lambda network, readout: network.marks(readout.for_marks[rows], own))
 
     @torch.inference_mode()
     def finish_chances(self, events: Events, n_earlier: IntArray) -> FloatArray | None:
-        network, rows = self.encoded.network, self._placed(self.rows)
-        if network.finish is None:
+        if self.encoded.networks.first.finish is None:
             return None
+        rows = self._placed(self.rows)
         tokens = self.encoded.tokenizer.after(self.encoded.last, rows, events, n_earlier)
-        odds = network.finish(self.readout.for_waits[rows], network.embedding(tokens), tokens.types)
-        return odds.sigmoid().cpu().numpy()
+
+        def chances(network: Any, readout: Readout) -> Tensor:
+            odds = network.finish(readout.for_waits[rows], network.embedding(tokens), tokens.types)
+            return odds.sigmoid()
+
+        return self._mean(chances)
 
     @torch.inference_mode()
     def remaining_chances(self, silences: FloatArray) -> FloatArray:
-        head = cast(RemainingHead, self.encoded.network.remaining)
-        states = self.readout.for_waits[self._placed(self.rows)]
-        scores = head(states, self._placed(silences, torch.float32)[:, None])[:, 0]
-        return scores.double().softmax(-1).cpu().numpy()
+        rows, silent = self._placed(self.rows), self._placed(silences, torch.float32)[:, None]
+
+        def chances(network: Any, readout: Readout) -> Tensor:
+            return network.remaining(readout.for_waits[rows], silent)[:, 0].double().softmax(-1)
+
+        return self._mean(chances)
 
 
 @dataclass(frozen=True)
 class NeuralState(State):
-    """Encoded histories."""
+    """Encoded histories, with a memory for each member."""
 
     rows: EncodedRows
-    memory: Any
+    memories: list[Any]
     n_records: IntArray
 
     @torch.inference_mode()
@@ -119,11 +128,9 @@ class NeuralState(State):
         chosen = to_tensor(which, rows.states.device)
         n_earlier = self.n_records[which]
         last = rows.tokenizer.after(rows.last, chosen, events, n_earlier)
-        tokens = Tokens(*(each[:, None] for each in last))
-        inputs = rows.network.embedding(tokens)
-        states, memory = rows.network.encoder.step(inputs, tokens.ages, self.memory, which)
-        rows = replace(rows, states=states[:, 0], last=last, covariates=rows.covariates[chosen])
-        return type(self)(rows, memory or (), n_earlier + 1)
+        states, memories = rows.networks.step(last, self.memories, which)
+        rows = replace(rows, states=states, last=last, covariates=rows.covariates[chosen])
+        return type(self)(rows, memories, n_earlier + 1)
 
 
 def _find_starts(openings: IntArray, lasts: IntArray, reach: float) -> tuple[IntArray, BoolArray]:
@@ -133,7 +140,7 @@ def _find_starts(openings: IntArray, lasts: IntArray, reach: float) -> tuple[Int
 
 
 def _encode_in_pieces(
-    network: Network,
+    networks: Ensemble,
     buffer: TokenBuffer,
     segments: Segments,
     length: int,
@@ -144,8 +151,9 @@ def _encode_in_pieces(
 
     The memory after a segment's last piece is right only if `keeps_memory`, which is slower.
     """
+    is_recurrent = networks.first.encoder.reach == np.inf
     while True:
-        if keeps_memory and network.encoder.reach == np.inf:  # Longer pieces cost an LSTM no more.
+        if keeps_memory and is_recurrent:  # Longer pieces cost an LSTM no more.
             length = max(length, _BUDGET // len(segments.starts))
         piece = replace(segments, lengths=np.minimum(segments.lengths, length))
         is_last = segments.lengths <= length
@@ -154,8 +162,8 @@ def _encode_in_pieces(
             lengths = to_tensor(piece.lengths, buffer.device)
         elif not is_last.all():
             lengths = torch.full((len(is_last),), length, device=buffer.device)
-        states, memory = network.encode(piece.tokens(buffer), memory, lengths)
-        yield piece, is_last, states, memory or ()
+        states, memory = networks.encode(piece.tokens(buffer), memory, lengths)
+        yield piece, is_last, states, memory
         if is_last.all():
             return
         rest = Segments(piece.starts + length, segments.lengths - length, piece.first_rows)
@@ -168,21 +176,21 @@ def _encode_in_pieces(
 
 
 def row_states(
-    network: Network, buffer: TokenBuffer, openings: IntArray, lasts: IntArray
+    networks: Ensemble, buffer: TokenBuffer, openings: IntArray, lasts: IntArray
 ) -> Iterator[tuple[IntArray, Tensor]]:
     """Yield the positions of some sorted rows and the encoder's state at their last tokens."""
-    reach = network.encoder.reach
+    reach = networks.first.encoder.reach
     starts, is_fresh = _find_starts(openings, lasts, reach)
     length = 512
     if reach < np.inf:
-        length = max(network.encoder.window, 32)
+        length = max(networks.first.encoder.window, 32)
         # Cutting a long sequence lets its segments share a batch, for an eighth more tokens.
         is_fresh[1:] |= np.diff(lasts // max(8 * reach, 1)) != 0
     segments = Segments.of(starts, lasts, np.flatnonzero(is_fresh))
     rows: list[IntArray] = []
     found: list[Tensor] = []
     for batch in pack(np.minimum(segments.lengths, length), segments.lengths, _BUDGET):
-        for piece, _, states, _ in _encode_in_pieces(network, buffer, segments[batch], length):
+        for piece, _, states, _ in _encode_in_pieces(networks, buffer, segments[batch], length):
             served, places = piece.find_rows(lasts)
             rows.append(served)
             found.append(states.flatten(0, 1)[to_tensor(places, buffer.device)])
@@ -195,16 +203,16 @@ def row_states(
 
 
 def row_memories(
-    network: Network, buffer: TokenBuffer, openings: IntArray, lasts: IntArray
+    networks: Ensemble, buffer: TokenBuffer, openings: IntArray, lasts: IntArray
 ) -> tuple[Tensor, Memory]:
     """Return the state and the memory of sorted rows. Each goes on from the one before it."""
     lasts, firsts, copies = np.unique(lasts, return_index=True, return_inverse=True)
-    starts, is_fresh = _find_starts(openings[firsts], lasts, network.encoder.reach)
+    starts, is_fresh = _find_starts(openings[firsts], lasts, networks.first.encoder.reach)
     starts = np.where(is_fresh, starts, np.roll(lasts, 1) + 1)
     segments = Segments.of(starts, lasts, np.arange(len(lasts)))
 
     def read(rows: IntArray, memory: Memory | None = None) -> Iterator[_Part]:
-        pieces = _encode_in_pieces(network, buffer, segments[rows], _PIECE, memory, True)
+        pieces = _encode_in_pieces(networks, buffer, segments[rows], _PIECE, memory, True)
         for piece, is_last, states, memory in pieces:
             if is_last.any():
                 state = states[torch.arange(len(states)), torch.from_numpy(piece.lengths - 1)]

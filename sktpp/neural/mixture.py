@@ -74,6 +74,14 @@ class MixtureHazard(Hazard):
         """Share out amounts of shape ``(rows, times, components)`` among the classes."""
         return (amounts / self.norms[:, None]) @ self.affinities * self.preferences[:, None]
 
+    def _class_weights(self, rows: Tensor, components: Tensor) -> Tensor:
+        """Return the classes' relative chances in one component of each of these rows."""
+        return self.preferences[rows] * self.affinities[components]
+
+    def _component_weights(self, classes: Tensor) -> Tensor:
+        """Return the same for one class of each row, in every component."""
+        return self.preferences.gather(1, classes[:, None]) * self.affinities.T[classes]
+
     def _component_rates(self, times: Tensor) -> Tensor:
         return (self._log_densities(times) - self._log_survival(times)[..., None]).exp()
 
@@ -138,7 +146,7 @@ class MixtureHazard(Hazard):
         tail = tails[:, 1][picked] + (reached[picked] - targets) / weights[picked]
         times = (self.means[picked] - self.spreads[picked] * ndtri(tail.clamp(max=1 - 1e-16))).exp()
         times = times.clamp(start[owners], (start + width)[owners])
-        return happens, times, self.preferences[owners] * self.affinities[picked[1]]
+        return happens, times, self._class_weights(*picked)
 
     def log_likelihood(self, spans: Spans) -> Tensor:
         low = spans.low[:, None]
@@ -146,8 +154,7 @@ class MixtureHazard(Hazard):
             timing = self._log_densities(low)[:, 0]
         else:
             timing = self._log_masses(low, spans.width[:, None])[:, 0] - math.log(spans.resolution)
-        own = spans.classes.clamp(min=0).long()
-        shares = self.preferences.gather(1, own[:, None]) * self.affinities.T[own] / self.norms
+        shares = self._component_weights(spans.classes.clamp(min=0).long()) / self.norms
         log_shares = torch.where(spans.classes[:, None] >= 0, shares.log(), 0)
         scores = torch.logsumexp(timing + log_shares, -1)
         # Survival costs an erfc per component, and only censored and resumed rows need it.

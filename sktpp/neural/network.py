@@ -109,9 +109,15 @@ class Network(Stored, nn.Module):
         """Return the encoder's states and memory for tokens of shape ``(sequences, tokens)``."""
         return self.encoder(self.embedding(tokens), tokens.ages, memory, lengths)
 
-    def summarise(self, states: Tensor) -> Tensor:
-        """Return what the head reads outside training: the states, or their latent means."""
-        return states if self.latent is None else self.latent.posterior(states)[0]
+    def summarise(self, states: Tensor, noise: Tensor | None = None) -> Tensor:
+        """Return what the head reads outside training: the states, or their latent means.
+
+        Standard normal `noise` makes it a draw of the latent instead.
+        """
+        if self.latent is None:
+            return states
+        mean, log_std = self.latent.posterior(states)
+        return mean if noise is None else mean + log_std.exp() * noise
 
     def read_out(
         self, summary: Tensor, last: Tokens, covariates: Tensor, dtype: torch.dtype

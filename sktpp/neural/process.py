@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike
 from typing import Any, ClassVar, Literal, cast
 
@@ -12,12 +13,13 @@ import torch
 from torch import nn
 
 from sktpp._utils.arrays import Array, FloatArray, IntArray, slices
-from sktpp._utils.parameters import Seed
+from sktpp._utils.parameters import COUNT, Seed, one_of
 from sktpp.base import BasePointProcess, Hazard, Rows, Spans, Table, Ticks
 from sktpp.history.targets import event_gaps
 from sktpp.neural.calibration import MOST_PACED, fit_pace, fit_room
 from sktpp.neural.embedding import Embedding
 from sktpp.neural.encoders import Encoder
+from sktpp.neural.ensemble import Ensemble
 from sktpp.neural.heads import ClassScores
 from sktpp.neural.inference import EncodedRows, NeuralState, row_memories, row_states
 from sktpp.neural.network import Latent, Network
@@ -36,12 +38,15 @@ from sktpp.process.drift import Drift
 from sktpp.process.endings import Endings
 from sktpp.process.remaining import RemainingBins
 from sktpp.training.batches import to_tensor
+from sktpp.training.members import members_of
 from sktpp.training.trainer import TRAINING_RULES, placed_module, train
 
 _MOST_SCORES = 2**21
 """How many scores, one a row and class, a head makes at once. Each array takes 16 megabytes."""
 _MOST_CACHED = 2**27
 """How many numbers a simulation's memories may take, which is half a gigabyte."""
+_ROWS_OF_ALL_MEMBERS = 100_000
+"""By default the members train on about so many rows together. Seeds matter little with more."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,14 +61,17 @@ class BaseNeuralProcess(BasePointProcess):
     _uses_covariates = True
     _uses_values = True
     _uses_attributes = True
-    _rules: ClassVar = TRAINING_RULES
+    _rules: ClassVar = {"n_members": one_of("auto") | COUNT, **TRAINING_RULES}
+    _most_members: ClassVar[int] = 1
+    """The most members of "auto". To be averaged, a head's hazard needs `integrals`."""
 
     hidden_size: int = 64
     dropout: float = 0.1
     shortcuts: bool = True
     calendar: bool = True
+    n_members: int | Literal["auto"] = "auto"
     max_epochs: int = 200
-    patience: int = 6
+    patience: int | Literal["auto"] = "auto"
     validation_fraction: float = 0.1
     learning_rate: float = 0.005
     weight_decay: float = 0.2
@@ -114,8 +122,23 @@ class BaseNeuralProcess(BasePointProcess):
         labels = embedding_rows(self.covariates_.codes(X), n_labels)
         return replace(table, covariates=np.hstack([table.covariates, labels]))
 
+    @property
+    def _networks(self) -> Ensemble:
+        return Ensemble(members_of(self.module_))
+
+    def _placed_networks(self) -> tuple[Ensemble, torch.device]:
+        module, device = placed_module(self)
+        return Ensemble(members_of(module)), device
+
+    def _count_members(self, n_rows: int) -> int:
+        if not isinstance(self.n_members, str):
+            return self.n_members
+        most = self._most_members if self.shortcuts else 1
+        return int(np.clip(round(_ROWS_OF_ALL_MEMBERS / n_rows), 1, most))
+
     def _paths_at_once(self) -> int:
-        per_path = 2 * self.hidden_size * self.module_.encoder.n_cached
+        n_cached = sum(each.encoder.n_cached for each in self._networks.members)
+        per_path = 2 * self.hidden_size * n_cached
         return min(super()._paths_at_once(), max(1, _MOST_CACHED // per_path))
 
     def _fit_room(self, rows: Rows, ticks: Ticks) -> float:
@@ -140,14 +163,19 @@ class BaseNeuralProcess(BasePointProcess):
         def batches(part: IntArray, rng: Any, device: torch.device) -> SegmentBatches:
             own = openings[part], lasts[part], table.covariates[part], spans[part], weights[part]
             wanted = {name: each[part] for name, each in targets.items()}
-            window = self.module_.encoder.window
+            window = self._networks.first.encoder.window
             return SegmentBatches(replace(buffer, device=device), *own, wanted, window, budget, rng)
 
         wanted = classes, weights, *targets.values()
-        train(self, lambda: self._build_network(table, spans, targets), table, wanted, batches)
-        self.module_.pace = 1.0
+        build = partial(self._build_network, table, spans, targets)
+        train(self, build, table, wanted, batches, self._count_members(len(rows)))
+        self._set_pace(1.0)
         if self.shortcuts and self.validation_fraction and len(rows) <= MOST_PACED:
-            self.module_.pace = fit_pace(self.process_, table.in_real_time(), classes, weights)
+            self._set_pace(fit_pace(self.process_, table.in_real_time(), classes, weights))
+
+    def _set_pace(self, pace: float) -> None:
+        for network in self._networks.members:
+            network.pace = pace
 
     def _learn_inputs(self, table: Table, classes: IntArray) -> None:
         """Learn all that a warm start keeps, apart from the network."""
@@ -164,7 +192,8 @@ class BaseNeuralProcess(BasePointProcess):
     def _make_targets(self, table: Table, classes: IntArray) -> dict[str, Array]:
         """Return what the side heads learn from: those of the last fit, or all that are of use."""
         if hasattr(self, "module_"):
-            has_marks, has_finish = self.module_.marks is not None, self.module_.finish is not None
+            network = self._networks.first
+            has_marks, has_finish = network.marks is not None, network.finish is not None
         else:
             has_marks = self.shortcuts and bool(self.marks_)
             has_finish = self.shortcuts and table.rows.store.schema.terminal is True
@@ -220,14 +249,15 @@ class BaseNeuralProcess(BasePointProcess):
         """Yield the positions of some of the sorted rows and their states, until all are done."""
         if not len(table):
             return
-        network, device = placed_module(self)
+        networks, device = self._placed_networks()
         buffer, openings, lasts = self._read_tokens(table, device)
-        for positions, states in row_states(network, buffer, openings, lasts):
-            for chunk in slices(len(positions), _MOST_SCORES // len(self.classes_)):
+        n_scores = len(self.classes_) * len(networks.members)
+        for positions, states in row_states(networks, buffer, openings, lasts):
+            for chunk in slices(len(positions), _MOST_SCORES // n_scores):
                 rows = positions[chunk]
                 last = buffer.at(lasts[rows])
                 covariates = to_tensor(table.covariates[rows], device, torch.float32)
-                yield rows, EncodedRows(network, self.tokenizer_, states[chunk], last, covariates)
+                yield rows, EncodedRows(networks, self.tokenizer_, states[chunk], last, covariates)
 
     @torch.inference_mode()
     def _hazards(self, table: Table) -> Iterator[tuple[IntArray, Hazard]]:
@@ -236,9 +266,9 @@ class BaseNeuralProcess(BasePointProcess):
 
     @torch.inference_mode()
     def _start(self, table: Table) -> NeuralState:
-        network, device = placed_module(self)
+        networks, device = self._placed_networks()
         buffer, openings, lasts = self._read_tokens(table, device)
-        states, memory = row_memories(network, buffer, openings, lasts)
+        states, memory = row_memories(networks, buffer, openings, lasts)
         covariates = to_tensor(table.covariates, device, torch.float32)
-        encoded = EncodedRows(network, self.tokenizer_, states, buffer.at(lasts), covariates)
-        return NeuralState(encoded, memory, lasts - openings)
+        encoded = EncodedRows(networks, self.tokenizer_, states, buffer.at(lasts), covariates)
+        return NeuralState(encoded, networks.split_memory(memory), lasts - openings)

@@ -51,6 +51,7 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
         Weight of the reconstruction loss; 1 in the paper.
     """
 
+    _most_members = BaseAttentionProcess._most_members
     _rules: ClassVar = {
         "decay": one_of("linear", "exponential"),
         "latent_size": COUNT,
@@ -83,15 +84,19 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
 
     @property
     def _n_features_out(self) -> int:
-        return self.module_.latent.lift.in_features
+        return cast(Latent, self._networks.first.latent).lift.in_features
 
     @torch.inference_mode()
     def transform(self, X: pd.DataFrame) -> FloatArray:
-        """Return each row's latent mean, as ``(rows, latent_size)``."""
+        """Return each row's latent mean, as ``(rows, latent_size)``.
+
+        Each member has a latent space of its own, and this is the first one's.
+        """
         table, places = self.process_.read(X).sorted()
         means = allocate("transform", len(places), self._n_features_out)
         for positions, encoded in self._encode(table.in_working_time()):
-            means[places[positions]] = encoded.network.summarise(encoded.states).cpu().numpy()
+            network, states = next(encoded.networks.split(encoded.states))
+            means[places[positions]] = network.summarise(states).cpu().numpy()
         return means
 
     def latent_svd(self, X: pd.DataFrame, n_components: int = 3) -> tuple[FloatArray, FloatArray]:
@@ -121,9 +126,8 @@ class VNTPPEstimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseNeur
 
         def each_draws_hazard(table: Table) -> Iterator[tuple[IntArray, Hazard]]:
             for positions, encoded in self._encode(table):
-                mean, log_std = cast(Latent, encoded.network.latent).posterior(encoded.states)
-                for draw in to_tensor(draws, mean.device, torch.float32):
-                    yield positions, encoded.hazard(mean + log_std.exp() * draw)
+                for draw in to_tensor(draws, encoded.states.device, torch.float32):
+                    yield positions, encoded.hazard(draw)
 
         drawn = replace(process, dynamics=replace(process.dynamics, hazards=each_draws_hazard))
         sums = np.zeros(shape)

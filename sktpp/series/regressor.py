@@ -89,7 +89,7 @@ class BaseNeuralRegressor(BaseSeriesRegressor):
     dropout: float = 0.1
     calendar: bool = True
     max_epochs: int = 200
-    patience: int = 6
+    patience: int | Literal["auto"] = "auto"
     validation_fraction: float = 0.15
     learning_rate: float = 0.003
     weight_decay: float = 0.05

@@ -73,11 +73,12 @@ class Batches(Dataset[Any], ABC):
                 yield Batch(self.gather(members), 0.0), None
 
 
-def hold_out(rows: Rows, fraction: float, rng: np.random.Generator) -> BoolArray:
+def hold_out(rows: Rows, fraction: float, rng: np.random.Generator, turn: int = 0) -> BoolArray:
     """Mark about this share of sorted rows for validation; none if there are too few.
 
     Whole sequences are held out, unless one could fill over half of that share. Then about 8
     stretches of rows are, or as many as keep each to 512 rows. These sizes were chosen by hand.
+    Each `turn` takes the next share of the same shuffle, so that members hold out different rows.
     """
     n_wanted = min(fraction * len(rows), _MOST_HELD_OUT)
     if n_wanted < 2:
@@ -87,6 +88,7 @@ def hold_out(rows: Rows, fraction: float, rng: np.random.Generator) -> BoolArray
         groups = np.arange(len(rows)) // int(np.clip(n_wanted / 8, 1, 512))
     sizes = np.bincount(groups)
     order = rng.permutation(len(sizes))
+    order = np.roll(order, -round(turn * len(order) * n_wanted / len(rows)))
     is_held = np.zeros(len(sizes), bool)
     is_held[order[: np.searchsorted(sizes[order].cumsum(), n_wanted, side="right")]] = True
     return is_held[groups]

@@ -80,7 +80,8 @@ class FitCheckpoint(Callback):
         net.n_epochs = saved["n_epochs"]
         net.set_history(saved["history"])
         net.rng.bit_generator.state = saved["rng"]
-        net.noise.set_state(saved["noise"][self.processes.rank].cpu())
+        for generator, state in zip(net.noise, saved["noise"][self.processes.rank], strict=True):
+            generator.set_state(state.cpu())
         for name, callback in net.callbacks_:
             for key, (is_state_dict, value) in saved["callbacks"].get(name, {}).items():
                 if is_state_dict:
@@ -99,7 +100,7 @@ class FitCheckpoint(Callback):
             "n_epochs": net.n_epochs,
             "history": [{**epoch, "batches": epoch["batches"][-1:]} for epoch in net.history],
             "rng": net.rng.bit_generator.state,
-            "noise": self.processes.gather(net.noise.get_state()),
+            "noise": self.processes.gather([each.get_state() for each in net.noise]),
             "callbacks": {name: _learned(callback) for name, callback in net.callbacks_},
         }
         if self.processes.rank == 0:

@@ -1,7 +1,8 @@
 """The skorch net."""
 
 import copy
-from typing import Any, NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, cast
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 
 from sktpp.training.batches import Batch, Batches
 from sktpp.training.devices import repeatable
+from sktpp.training.members import JointBatches, Members, members_of, threaded_map
 from sktpp.training.noise import draw_seed, lend_generator, seeded_initialisation
 from sktpp.training.processes import ProcessGroup
 from sktpp.training.user_callbacks import check_monitor
@@ -26,8 +28,10 @@ class Net(NeuralNet):
         The processes that share the fit.
     seed : int
         Seeds the weights that callbacks draw.
-    rng, noise : generators of NumPy and of torch
-        The first shuffles the batches, and the module draws from the second.
+    rng : NumPy generator
+        Shuffles the batches.
+    noise : list of torch generators
+        Each member draws from one.
     n_epochs : int
         How many epochs this fit has run. Callbacks that load a history do not change it.
     is_stopping : bool
@@ -39,13 +43,33 @@ class Net(NeuralNet):
     max_gradient_norm = 1.0  # The customary limit.
     n_epochs = 0
     is_stopping = False
+    map_members: Callable[..., Any] = map
 
     def get_iterator(self, dataset: Batches, training: bool = False) -> Batches:
         return dataset
 
     def infer(self, x: Batch, **fit_params: Any) -> Tensor:
+        if isinstance(self.module_, Members):
+            return self._run_members(x, learns=False)
+        return self._run(self.module_, x)
+
+    def _run(self, network: nn.Module, batch: Batch) -> Tensor:
         with torch.autocast("cuda", torch.bfloat16, enabled=self.mixed_precision):
-            return self.module_(**x.inputs)
+            return network(**batch.inputs)
+
+    def _run_members(self, step: Batch, learns: bool) -> Tensor:
+        """Return a step's loss. If it `learns`, each member's thread takes its gradient too."""
+
+        def run(member: nn.Module, batch: Batch | None) -> Tensor | float:
+            if batch is None:
+                return 0.0
+            with torch.set_grad_enabled(learns):
+                loss = self._run(member, batch) * batch.factor
+            if learns:
+                loss.backward()
+            return loss.detach()
+
+        return cast(Tensor, sum(self.map_members(run, self.module_, step.inputs["batches"])))
 
     def get_loss(self, y_pred: Tensor, y_true: None, X: Batch, training: bool = False) -> Tensor:
         # All processes must see one loss, so that they stop at the same epoch.
@@ -65,7 +89,12 @@ class Net(NeuralNet):
                 "Every weight is frozen, so there is nothing to train. Give Freezer a narrower "
                 "pattern, such as 'encoder.*', or add an Unfreezer."
             )
-        step = super().train_step_single(batch, **fit_params)
+        if isinstance(self.module_, Members):
+            self._set_training(True)
+            loss = self._run_members(batch[0], learns=True)
+            step = {"loss": self.processes.average_loss(loss), "y_pred": loss}
+        else:
+            step = super().train_step_single(batch, **fit_params)
         self.processes.average_gradients(weights)
         norm = nn.utils.clip_grad_norm_(weights, self.max_gradient_norm, foreach=True)
         if not norm.isfinite():
@@ -135,18 +164,23 @@ class Net(NeuralNet):
             # To name a file, skorch's Checkpoint looks up an epoch's last batch.
             epoch["batches"] = epoch["batches"] or [{}]
 
-    def run(self, training: Batches, seed: int, rng: np.random.Generator) -> None:
+    def run(self, training: Batches | JointBatches, seed: int, rng: np.random.Generator) -> None:
         """Train from what the history and module hold. `partial_fit` would swallow Ctrl-C."""
         self.seed = seed
         self.rng = rng
-        self.noise = torch.Generator(self.device).manual_seed(draw_seed(rng) + self.processes.rank)
-        lend_generator(self.module_, self.noise)
+        members = members_of(self.module_)
+        seeds = [draw_seed(rng) + self.processes.rank for _ in members]
+        self.noise = [torch.Generator(self.device).manual_seed(each) for each in seeds]
+        for member, generator in zip(members, self.noise, strict=True):
+            lend_generator(member, generator)
         self.module_.train()
-        with repeatable(self.device), torch.enable_grad():
+        threads = threaded_map(len(members), self.device)
+        with repeatable(self.device), torch.enable_grad(), threads as self.map_members:
             self.notify("on_train_begin", X=training, y=None)  # A checkpoint may set `n_epochs`.
             for _ in range(self.max_epochs - self.n_epochs):
                 self.fit_loop(training, epochs=1)
                 if self.is_stopping:
                     break
             self.notify("on_train_end", X=training, y=None)
+        del self.map_members  # Its threads are gone.
         lend_generator(self.module_, None)

@@ -14,7 +14,7 @@ from skorch.callbacks import Callback, GradientNormClipping, PrintLog
 from skorch.history import History
 from torch import nn
 
-from sktpp._utils.arrays import Array, IntArray
+from sktpp._utils.arrays import Array, BoolArray, IntArray
 from sktpp._utils.parameters import (
     COUNT,
     DEVICE,
@@ -35,6 +35,7 @@ from sktpp.training.callbacks import Averaging, FiniteLoss, Plateau, Progress
 from sktpp.training.checkpoint import FitCheckpoint
 from sktpp.training.devices import Float32ByDefault, find_device
 from sktpp.training.identity import name_fit
+from sktpp.training.members import JointBatches, Members, members_of
 from sktpp.training.net import Net
 from sktpp.training.noise import draw_seed, seeded_initialisation
 from sktpp.training.processes import ProcessGroup, join_processes
@@ -42,6 +43,9 @@ from sktpp.training.user_callbacks import is_stock, prepare_callbacks, without_n
 
 _LEAST_GAIN = 3e-4
 """The least fall in validation loss that counts as progress. Chosen by hand."""
+_PATIENCE, _MEMBERS_PATIENCE = 6, 4
+"""The epochs of "auto". Several members' mean loss is steadier: on validation folds of five process
+logs, even 3 kept the same epoch as 6 on four."""
 
 
 def _are_callbacks(items: Any) -> bool:
@@ -55,7 +59,7 @@ TRAINING_RULES = {
     "calendar": FLAG,
     "shortcuts": FLAG,
     "max_epochs": COUNT,
-    "patience": COUNT,
+    "patience": one_of("auto") | COUNT,
     "validation_fraction": FRACTION,
     "learning_rate": POSITIVE,
     "weight_decay": NON_NEGATIVE,
@@ -77,8 +81,9 @@ def train(
     table: Table,
     wanted: tuple[Array, ...],
     batches: Callable[[IntArray, np.random.Generator | None, torch.device], Batches],
+    n_members: int = 1,
 ) -> None:
-    """Train the module from `build`, or with `warm_start` a copy of the last one.
+    """Train `n_members` modules from `build`, or with `warm_start` copies of the last ones.
 
     `batches` serves some positions of the sorted table, shuffled if it is given a generator.
     `wanted` is all else that they depend on, such as the classes and the weights.
@@ -95,16 +100,23 @@ def train(
     seed = processes.gather(draw_seed(make_rng(model.random_state)))[0]
     if checkpoint and checkpoint.saved:
         seed = checkpoint.saved["seed"]
-    _start_module(model, build, seed)
+    _start_module(model, build, seed, n_members)
 
     rng = np.random.default_rng([seed, len(model.history_)])
-    is_held = hold_out(table.rows, model.validation_fraction, make_rng(model._split_seed_))
-    training = batches(np.flatnonzero(~is_held), rng, processes.device)
-    training.share = processes.rank, processes.size
-    validation = None
-    if is_held.any():
-        validation = batches(np.flatnonzero(is_held), None, processes.device)
-        validation.share = training.share
+    turns = range(len(members_of(model.module_)))
+    held = [
+        hold_out(table.rows, model.validation_fraction, make_rng(model._split_seed_), turn)
+        for turn in turns
+    ]
+
+    def serve(masks: list[BoolArray], rng: np.random.Generator | None) -> Batches | JointBatches:
+        parts = [batches(np.flatnonzero(mask), rng, processes.device) for mask in masks]
+        for part in parts:
+            part.share = processes.rank, processes.size
+        return parts[0] if len(parts) == 1 else JointBatches(parts)
+
+    training = serve([~each for each in held], rng)
+    validation = serve(held, None) if held[0].any() else None
 
     progress = Progress(type(model).__name__, model.verbose == "auto")
     callbacks = [FiniteLoss(), Averaging()]
@@ -122,13 +134,14 @@ def train(
     model.history_ = History({**epoch, "batches": []} for epoch in net.history)
 
 
-def _start_module(model: Any, build: Callable[[], nn.Module], seed: int) -> None:
+def _start_module(model: Any, build: Callable[[], nn.Module], seed: int, n_members: int) -> None:
     """Give the model a new module or, for a warm start, a copy of its last."""
     if hasattr(model, "module_"):
         model.module_ = copy.deepcopy(model.module_)  # The last model must survive a failure.
     else:
         with seeded_initialisation(seed), Float32ByDefault():
-            model.module_ = build()
+            members = [build() for _ in range(n_members)]
+        model.module_ = members[0] if n_members == 1 else Members(members)
         model.history_ = History()
         model._split_seed_ = seed  # A warm start must not validate on rows that it has trained on.
 
@@ -146,8 +159,9 @@ def _make_steering_callbacks(model: Any, has_validation: bool) -> list[Any]:
         is_stock(each) and getattr(each, "load_best", False) and each.monitor is not None
         for each in map(without_name, items)
     )
+    usual = _MEMBERS_PATIENCE if isinstance(model.module_, Members) else _PATIENCE
     plateau = Plateau(
-        patience=model.patience,
+        patience=usual if model.patience == "auto" else model.patience,
         threshold=_LEAST_GAIN,
         threshold_mode="abs",
         load_best=not user_picks_epoch,

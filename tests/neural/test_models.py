@@ -114,17 +114,17 @@ def test_a_long_sequence_in_pieces_is_the_sequence_whole(estimator):
         make_hawkes([1, 1], np.eye(2) / 2, 1, 350, random_state=0), time="time", event="event"
     )
     model = estimator.fit(X, y)
-    table = model.process_.read(X)
+    networks, table = model._networks, model.process_.read(X)
     tokens, _, lasts = model._read_tokens(table, torch.device("cpu"))
     with torch.no_grad():
-        whole = model.module_.encode(tokens.at(np.arange(len(tokens.types))[None]))[0][0]
+        whole = networks.encode(tokens.at(np.arange(len(tokens.types))[None]), None, None)[0][0]
         for chosen in (lasts, lasts[[3, 700, 1200]]):
-            parts = list(inference.row_states(model.module_, tokens, 0 * chosen, chosen))
+            parts = list(inference.row_states(networks, tokens, 0 * chosen, chosen))
             assert sorted(np.concatenate([rows for rows, _ in parts])) == list(range(len(chosen)))
             for rows, states in parts:
                 assert_allclose(states, whole[chosen[rows]], atol=2e-5)
         chosen = lasts[[3, 4, 4, 9, 700, 1200]]
-        states, _ = inference.row_memories(model.module_, tokens, 0 * chosen, chosen)
+        states, _ = inference.row_memories(networks, tokens, 0 * chosen, chosen)
         assert_allclose(states, whole[chosen], atol=2e-5)
 
 

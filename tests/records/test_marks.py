@@ -27,7 +27,7 @@ COLUMNS = {"sequence": "id", "time": "t", "target": "event"}
 
 def network(**params):
     settings = {"hidden_size": 16, "max_epochs": 10, "learning_rate": 0.02, "random_state": 0}
-    return GapMixtureEstimator(**settings | params)
+    return GapMixtureEstimator(n_members=1, **settings | params)
 
 
 def customers(n, length, rng):

@@ -143,11 +143,16 @@ def parameters_to_compare(estimator):
     return {key: value for key, value in parameters.items() if value is not declared[key].default}
 
 
+OLD_DEFAULTS = {"patience": 6}
+"""A stored estimator keeps these, where today's default is "auto"."""
+
+
 def assert_same_parameters(stored, new, path):
     assert type(stored) is type(new), path
     if isinstance(new, BaseEstimator | Callback):
         for key, value in parameters_to_compare(new).items():
-            assert_same_parameters(getattr(stored, key), value, f"{path}.{key}")
+            then = OLD_DEFAULTS.get(key) if isinstance(value, str) else None
+            assert_same_parameters(getattr(stored, key), then or value, f"{path}.{key}")
     elif isinstance(new, dict):
         assert list(stored) == list(new), path
         assert_same_parameters(list(stored.values()), list(new.values()), path)
