@@ -25,6 +25,8 @@ def _group_codes(X: pd.DataFrame, groups: Any) -> IntArray:
     rows = read_rows(X)
     name = "Column 'sequence'" if groups is None else "groups"
     codes = pd.factorize(read_sequences(X) if groups is None else pd.Series(groups))[0]
+    if len(codes) != len(rows):
+        raise ValueError(f"Got {len(codes)} groups for {len(rows)} rows. Pass one for each row.")
     group_of = np.zeros(len(rows.store.ids), codes.dtype)
     group_of[rows.sequence] = codes
     wrong = (codes < 0) | (group_of[rows.sequence] != codes)
@@ -153,6 +155,8 @@ class TemporalSplit(Stored, BaseCrossValidator):
                 "their finish, and dropping them would keep only the quick ones. Use "
                 "SequenceKFold, or build the training table with end=<the date>."
             )
+        if not len(rows):
+            raise ValueError("X has no rows, so there is nothing to split. Check its filters.")
         codes = pd.factorize(rows.store.ids)[0][rows.sequence]  # A joined table may repeat an id.
         needs_cutoffs = not rows.store.is_series and codes.min() < codes.max()
         fix = (

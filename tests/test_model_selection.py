@@ -51,3 +51,11 @@ def test_no_training_target_of_a_series_follows_a_test_cutoff():
     assert len(splits) == 3
     for train, test in splits:
         assert answered.iloc[train].max() <= X["cutoff"].iloc[test].min()
+
+
+def test_an_empty_table_and_too_few_groups_are_named():
+    X, _ = make_xy(LOG, **COLUMNS, cutoffs=[5])
+    with pytest.raises(ValueError, match="X has no rows"):
+        list(TemporalSplit().split(X[:0]))
+    with pytest.raises(ValueError, match=f"3 groups for {len(X)} rows"):
+        list(SequenceKFold().split(X, groups=[1, 2, 3]))

@@ -171,12 +171,16 @@ class Store(Stored):
             return self
         return self.remember(clock, lambda: self._convert(clock))
 
+    @property
+    def finite_watch_ends(self) -> StampArray:
+        """`watch_ends`, with `ends` in place of those that never come."""
+        return np.where(self.watch_ends == self.clock.never, self.ends, self.watch_ends)
+
     def _convert(self, clock: Clock) -> Self:
         names = (*_STAMP_FIELDS, "cutoffs")
         stamps: Any = {name: self.clock.convert(getattr(self, name), clock) for name in names}
-        is_endless = self.watch_ends == self.clock.never
-        finite = self.clock.convert(np.where(is_endless, self.ends, self.watch_ends), clock)
-        stamps["watch_ends"] = np.where(is_endless, clock.never, finite)
+        finite = self.clock.convert(self.finite_watch_ends, clock)
+        stamps["watch_ends"] = np.where(self.watch_ends == self.clock.never, clock.never, finite)
         return replace(self, clock=clock, **stamps)
 
     def on_grid(self, grid: Grid) -> Self:
@@ -314,7 +318,7 @@ def _common_clock(stores: Sequence[Store]) -> Clock:
                     f"Tables with {what}={ours!r} and {what}={theirs!r} cannot be joined. "
                     f"Build both with the same {what}."
                 )
-        for name in (*_STAMP_FIELDS, "cutoffs"):
+        for name in (*_STAMP_FIELDS, "cutoffs", "finite_watch_ends"):
             times = other.clock.to_times(getattr(other, name))
             clock = clock.holding(times, "A joined table's time")
     clock = replace(clock, follows_wall=all(store.clock.follows_wall for store in stores))

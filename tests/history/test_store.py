@@ -66,3 +66,10 @@ def test_every_input_tells_fits_apart(name):
 def test_labels_and_ids_do_not_tell_fits_apart():
     renamed = LOG.assign(case=list("xxxyy")).set_axis(list("vwxyz"))
     assert hash_of(read_rows(table_of(renamed))) == hash_of(read_rows(table_of(LOG)))
+
+
+def test_a_joined_table_keeps_a_fractional_end_of_the_watch():
+    log = pd.DataFrame({"case": 1, "time": [0, 2], "what": ["open", "close"]})
+    columns = {"sequence": "case", "time": "time", "event": "what", "terminal": ["close"]}
+    parts = [make_xy(log, **columns, end=end)[0] for end in (4, 4.5)]
+    assert pd.concat(parts)["history"].array.rows.store.watch_ends.tolist() == [4, 4.5]
