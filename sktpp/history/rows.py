@@ -160,7 +160,9 @@ class Rows(Stored):
     @property
     def ends_in_finish(self) -> BoolArray:
         """Which rows' outcome is a finish."""
-        return np.isin(self.outcome, self.store.finishing_records, kind="table")
+        is_finish = np.zeros(len(self.store.times) + 1, bool)  # The last stands for no outcome.
+        is_finish[self.store.finishing_records] = True
+        return is_finish[np.maximum(self.outcome, -1)]
 
     @property
     def is_between_spells(self) -> BoolArray:
