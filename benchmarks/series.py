@@ -86,6 +86,7 @@ def neuralforecast(name, log, columns, y_test):
     model = getattr(models, name)(
         h=1, input_size=32, scaler_type="robust", accelerator="cpu", **quiet
     )
+    model.lr_decay_steps = int(model.lr_decay_steps)  # Its "never" is a float, which torch refuses.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = NeuralForecast([model], freq="D").cross_validation(long, n_windows=len(y_test))

@@ -40,7 +40,7 @@ class Endings(Stored):
             return None
         is_event = rows.outcome >= 0
         is_finish = rows.ends_in_finish
-        longest = (rows.stop - rows.first).max(where=is_event, initial=0) + 1
+        longest = ((rows.stop - rows.first) * is_event).max() + 1
         n_finishes = np.count_nonzero(is_finish)
         usual = np.count_nonzero(is_event) / n_finishes if n_finishes else np.inf
         most_events = float(max(_OVER_LONGEST * longest, _OVER_USUAL * usual))
