@@ -31,15 +31,14 @@ X, y = make_xy(log, **columns, end=today)
 test = X["sequence"] % 4 == 0
 print(f"{len(log):,} records of {log['case'].nunique()} tickets become {len(X):,} rows.\n")
 
-pipeline = make_pipeline(
-    IsolationForestFilter(random_state=0), VNTPPClassifier(max_epochs=20, random_state=0)
-)
+quick = {"max_epochs": 20, "n_members": 1, "random_state": 0}
+pipeline = make_pipeline(IsolationForestFilter(random_state=0), VNTPPClassifier(**quick))
 search = GridSearchCV(pipeline, {"vntppclassifier__latent_size": [10, 20]}, cv=SequenceKFold(2))
 models = {
     "Poisson (baseline)": PoissonEstimator(),
     "Markov renewal (baseline)": MarkovRenewalEstimator(),
     "Hawkes": HawkesExpEstimator(),
-    "Transformer Hawkes": THPEstimator(max_epochs=20, random_state=0),
+    "Transformer Hawkes": THPEstimator(**quick),
     "VNTPP, searched": search,
     "Gap mixture": GapMixtureEstimator(max_epochs=30, random_state=0),
 }
